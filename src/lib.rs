@@ -5,6 +5,7 @@
 pub mod error;
 pub mod job;
 pub mod listing;
+pub mod process;
 pub mod text;
 
 pub mod storage;

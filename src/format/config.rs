@@ -5,6 +5,8 @@ use crate::error::{Error, Result, Within, err};
 
 pub const PROPERTIES_PATH: &str = ".hoodie/hoodie.properties";
 pub const PROPERTIES_BACKUP_PATH: &str = ".hoodie/hoodie.properties.backup";
+/// What lakedeck alone keeps in a table while it changes it: claims, and unfinished files.
+pub const LAKEDECK_FOLDER: &str = ".hoodie/.aux/lakedeck";
 pub const NEWEST_VERSION: u8 = 9;
 
 pub mod key {

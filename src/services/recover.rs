@@ -10,7 +10,13 @@ use crate::write::{self, Claim, Context};
 
 /// Returns the table as it stands afterwards.
 pub fn recover(context: &Context, table: Arc<Table>) -> Result<Arc<Table>> {
-    if Claim::list(context, &table)?.iter().all(|claim| claim.is_alive) {
+    let claims = Claim::list(context, &table)?;
+    // A large file takes long to write, but only under a live claim.
+    let is_idle = claims.iter().all(|claim| !claim.is_alive);
+    table
+        .storage
+        .remove_dead_drafts(|began_ms| is_idle && context.world.now_ms() - began_ms > write::HEARTBEAT_EXPIRY_MS)?;
+    if claims.iter().all(|claim| claim.is_alive) {
         return Ok(table);
     }
     write::check_any_version(context, &table)?;

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{Applied, Plan, Preview, reload_unmoved};
 use crate::error::{Result, Within, err, optional};
 use crate::format::archive::{ArchivedInstant, Stored};
+use crate::format::config::LAKEDECK_FOLDER;
 use crate::format::config::{PROPERTIES_PATH, key};
 use crate::format::merge_rule::MergeRule;
 use crate::format::metadata::{DEFINITIONS_PATH, Definition, FILES, FOLDER};
@@ -19,13 +20,13 @@ use crate::listing::Listing;
 use crate::storage::{Put, join};
 use crate::table::{Snapshot, Table};
 use crate::text::count;
-use crate::write::{self, CLAIMS_FOLDER, Context, metadata};
+use crate::write::{self, Context, metadata};
 
 const RECORD_PATH: &str = ".hoodie/.aux/lakedeck.upgrade";
 const BACKUPS: &str = ".hoodie/.backup";
 /// Locks and signs of life mean nothing in a copy.
 const NOT_BACKED_UP: [&str; 6] =
-    [BACKUPS, CLAIMS_FOLDER, ".hoodie/.locks", ".hoodie/lock", ".hoodie/.heartbeat", ".hoodie/.temp"];
+    [BACKUPS, LAKEDECK_FOLDER, ".hoodie/.locks", ".hoodie/lock", ".hoodie/.heartbeat", ".hoodie/.temp"];
 
 #[derive(Default, Serialize, Deserialize)]
 struct Record {

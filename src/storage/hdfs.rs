@@ -2,18 +2,25 @@
 
 use std::io::Write;
 use std::ops::Range;
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use futures::future::{Either, ok, select};
+use futures::{StreamExt, TryStreamExt};
 use hdfs_native::client::FileStatus;
-use hdfs_native::file::FileWriter;
+use hdfs_native::file::{FileReader, FileWriter};
 use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
 
 use super::remote::{runtime, wait};
 use super::{Entry, Put, Store, Upload, join, split};
 use crate::error::{Result, err, optional};
+use crate::process::THIS_PROCESS;
 
 const BUFFER_BYTES: usize = 4 << 20;
+const DRAFT_PREFIX: &str = ".lakedeck.";
+const OPEN_FILE_PATIENCE: Duration = Duration::from_secs(30);
 /// The client's own default keeps trying for minutes.
 const FAILOVERS: (&str, &str) = ("dfs.client.failover.max.attempts", "4");
 
@@ -23,6 +30,8 @@ pub struct HdfsStore {
     origin: String,
     /// For messages.
     endpoint: String,
+    /// Without it, a draft lies beside its file.
+    drafts: Option<String>,
 }
 
 fn entry(status: &FileStatus) -> Entry {
@@ -30,10 +39,44 @@ fn entry(status: &FileStatus) -> Entry {
     Entry { name, is_dir: status.isdir, size: status.length as u64, modified_ms }
 }
 
-/// Named after the file, so that undoing a killed write finds it. Hudi takes it for no file of its own.
-fn draft_of(path: &str) -> String {
-    let (folder, name) = split(path);
-    format!("{folder}/.lakedeck{:016x}.tmp", twox_hash::XxHash64::oneshot(0, name.as_bytes()))
+/// Opens a file once all that it holds can be read.
+///
+/// While a writer has a file open, as Hudi has a log that it appends to, the client does not see its last HDFS block,
+/// which may hold committed records.
+async fn open_whole(client: &Client, path: &str) -> hdfs_native::Result<Option<FileReader>> {
+    let began = Instant::now();
+    while began.elapsed() < OPEN_FILE_PATIENCE {
+        let (file, status) = futures::future::try_join(client.read(path), client.get_file_info(path)).await?;
+        if file.file_length() >= status.length {
+            return Ok(Some(file));
+        }
+        pause(began).await;
+    }
+    Ok(None)
+}
+
+/// Sleeps longer as a wait goes on.
+async fn pause(began: Instant) {
+    tokio::time::sleep((began.elapsed() / 4).clamp(Duration::from_millis(1), Duration::from_millis(250))).await
+}
+
+/// Closes a file as soon as its last block has been reported, where the client alone would sleep for half a second.
+async fn close(client: &Client, mut writer: FileWriter, path: &str, size: usize) -> hdfs_native::Result<()> {
+    let is_reported = async {
+        let began = Instant::now();
+        loop {
+            pause(began).await;
+            if client.read(path).await.is_ok_and(|file| size > 0 && file.file_length() == size) {
+                break;
+            }
+        }
+    };
+    if let Either::Left((closed, _)) = select(pin!(writer.close()), pin!(is_reported)).await {
+        return closed;
+    }
+    // This fails if the first call got through after all. Either way the file is whole.
+    let _ = writer.close().await;
+    Ok(())
 }
 
 impl HdfsStore {
@@ -48,7 +91,7 @@ impl HdfsStore {
         let builder = ClientBuilder::new().with_url(endpoint).with_io_runtime(runtime()?.handle().clone());
         let client = builder.with_config(settings.get(FAILOVERS.0).is_none().then_some(FAILOVERS)).build();
         let client = Arc::new(client.map_err(|error| unusable(&error))?);
-        Ok(Self { client, origin: origin.into(), endpoint: endpoint.into() })
+        Ok(Self { client, origin: origin.into(), endpoint: endpoint.into(), drafts: None })
     }
 
     fn call<T: Send + 'static, F: Future<Output = hdfs_native::Result<T>> + Send + 'static>(
@@ -71,12 +114,26 @@ impl HdfsStore {
         })
     }
 
-    fn remove(&self, path: &str) -> Result<bool> {
-        Ok(optional(self.call(path, |client, path| async move { client.delete(&path, false).await }))? == Some(true))
+    fn open(&self, path: &str) -> Result<FileReader> {
+        self.call(path, |client, path| async move { open_whole(&client, &path).await })?.ok_or_else(|| {
+            err!(Blocked, "another writer has kept the file open for {} s", OPEN_FILE_PATIENCE.as_secs())
+                .hint("try again later; if that writer has stopped, run `hdfs debug recoverLease -path` on the file")
+        })
     }
 
-    fn start(&self, path: &str, draft: String, mode: Put) -> Draft {
-        Draft { store: self.clone(), path: path.into(), draft, mode, buffer: Vec::new(), writer: None, is_begun: false }
+    fn start(&self, path: &str, mode: Put) -> Draft {
+        let folder = self.drafts.as_deref().unwrap_or(split(path).0);
+        let draft = format!("{folder}/{DRAFT_PREFIX}{}.{}.tmp", THIS_PROCESS.id(), uuid::Uuid::new_v4().simple());
+        Draft {
+            store: self.clone(),
+            path: path.into(),
+            draft,
+            mode,
+            buffer: Vec::new(),
+            size: 0,
+            writer: None,
+            is_begun: false,
+        }
     }
 }
 
@@ -93,30 +150,25 @@ impl Store for HdfsStore {
     }
 
     fn read(&self, path: &str) -> Result<Bytes> {
-        self.call(path, |client, path| async move {
-            let file = client.read(&path).await?;
-            if file.file_length() == 0 { Ok(Bytes::new()) } else { file.read_range(0, file.file_length()).await }
-        })
+        let file = self.open(path)?;
+        self.call(path, |_, _| async move { file.read_range(0, file.file_length()).await })
     }
 
     fn read_ranges(&self, path: &str, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        let ranges = ranges.to_vec();
-        let found = self.call(path, |client, path| async move {
-            let file = &client.read(&path).await?;
-            if ranges.iter().any(|range| range.start > range.end || range.end > file.file_length() as u64) {
-                return Ok(Err(file.file_length()));
-            }
-            let read = |Range { start, end }: Range<u64>| async move {
+        let (file, ranges) = (self.open(path)?, ranges.to_vec());
+        if ranges.iter().any(|range| range.start > range.end || range.end > file.file_length() as u64) {
+            return Err(err!(Corrupt, "the file is cut short: it has only {} bytes", file.file_length()));
+        }
+        self.call(path, |_, _| async move {
+            let read = |Range { start, end }: Range<u64>| {
                 if start == end {
-                    Ok(Bytes::new())
+                    Either::Left(ok(Bytes::new()))
                 } else {
-                    file.read_range(start as usize, (end - start) as usize).await
+                    Either::Right(file.read_range(start as usize, (end - start) as usize))
                 }
             };
-            let reads = futures::StreamExt::buffered(futures::stream::iter(ranges.into_iter().map(read)), 8);
-            futures::TryStreamExt::try_collect(reads).await.map(Ok)
-        })?;
-        found.map_err(|size| err!(Corrupt, "the file is cut short: it has only {size} bytes"))
+            futures::stream::iter(ranges.into_iter().map(read)).buffered(8).try_collect().await
+        })
     }
 
     fn put(&self, path: &str, content: Bytes, mode: Put) -> Result<()> {
@@ -125,15 +177,13 @@ impl Store for HdfsStore {
                 client.create(&path, WriteOptions::default()).await?.close().await
             });
         }
-        // Writers may race for one name, so each has a draft of its own.
-        let mut draft = self.start(path, draft_of(&join(split(path).0, &uuid::Uuid::new_v4().to_string())), mode);
+        let mut draft = self.start(path, mode);
         draft.write_all(&content)?;
         Box::new(draft).finish()
     }
 
     fn upload(&self, path: &str) -> Result<Box<dyn Upload>> {
-        self.remove(&draft_of(path))?;
-        Ok(Box::new(self.start(path, draft_of(path), Put::Create)))
+        Ok(Box::new(self.start(path, Put::Create)))
     }
 
     fn touch(&self, path: &str) -> Result<()> {
@@ -142,7 +192,7 @@ impl Store for HdfsStore {
     }
 
     fn delete(&self, path: &str) -> Result<()> {
-        if self.remove(path)? { Ok(()) } else { self.remove(&draft_of(path)).map(drop) }
+        optional(self.call(path, |client, path| async move { client.delete(&path, false).await })).map(drop)
     }
 
     fn rename(&self, from: &str, to: &str) -> Result<()> {
@@ -156,10 +206,23 @@ impl Store for HdfsStore {
     }
 
     fn remove_folder(&self, folder: &str) -> Result<()> {
-        match self.remove(folder) {
+        match self.delete(folder) {
             Err(error) if error.message.contains("PathIsNotEmptyDirectory") => Ok(()),
-            other => other.map(drop),
+            other => other,
         }
+    }
+
+    fn drafting_in(&self, folder: &str) -> Option<Arc<dyn Store>> {
+        self.drafts.is_none().then(|| Arc::new(Self { drafts: Some(folder.into()), ..self.clone() }) as _)
+    }
+
+    fn drafts(&self) -> Result<Vec<(Entry, String)>> {
+        let Some(folder) = &self.drafts else { return Ok(Vec::new()) };
+        let draft = |entry: Entry| {
+            let maker = entry.name.strip_prefix(DRAFT_PREFIX)?.split('.').next()?.to_string();
+            Some((Entry { name: join(folder, &entry.name), ..entry }, maker))
+        };
+        Ok(self.list(folder, true)?.into_iter().filter_map(draft).collect())
     }
 
     fn is_distant(&self) -> bool {
@@ -177,6 +240,7 @@ struct Draft {
     draft: String,
     mode: Put,
     buffer: Vec<u8>,
+    size: usize,
     writer: Option<FileWriter>,
     /// The draft may exist on the server.
     is_begun: bool,
@@ -202,6 +266,7 @@ impl Write for Draft {
     fn write(&mut self, content: &[u8]) -> std::io::Result<usize> {
         let taken = &content[..content.len().min(BUFFER_BYTES - self.buffer.len())];
         self.buffer.extend_from_slice(taken);
+        self.size += taken.len();
         if self.buffer.len() == BUFFER_BYTES {
             self.writer = Some(self.send()?);
         }
@@ -215,12 +280,18 @@ impl Write for Draft {
 
 impl Upload for Draft {
     fn finish(mut self: Box<Self>) -> Result<()> {
-        let (mut writer, path, mode) = (self.send()?, self.path.clone(), self.mode);
+        let (mut writer, path, mode, size) = (self.send()?, self.path.clone(), self.mode, self.size);
         self.store.call(&self.draft, |client, draft| async move {
-            if mode != Put::Transient {
-                writer.hsync().await?;
+            match if mode == Put::Transient { Ok(()) } else { writer.hsync().await } {
+                // An erasure-coded file cannot be synced, by any client.
+                Err(HdfsError::OperationFailed(why)) if why.contains("erasure-coded") => {}
+                synced => synced?,
             }
-            writer.close().await?;
+            close(&client, writer, &draft, size).await?;
+            match client.rename(&draft, &path, mode == Put::Replace).await {
+                Err(HdfsError::FileNotFound(_)) => client.mkdirs(split(&path).0, 0o777, true).await?,
+                renamed => return renamed,
+            }
             client.rename(&draft, &path, mode == Put::Replace).await
         })?;
         self.is_begun = false;

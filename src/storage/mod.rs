@@ -23,6 +23,7 @@ pub use object::cause;
 pub use remote::wait;
 
 use crate::error::{Result, Within, err};
+use crate::process::Process;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Entry {
@@ -86,6 +87,14 @@ pub trait Store: Debug + Send + Sync {
     fn remove_folder(&self, _folder: &str) -> Result<()> {
         Ok(())
     }
+    /// A store whose files need a name while they are written can keep those drafts in one folder.
+    fn drafting_in(&self, _folder: &str) -> Option<Arc<dyn Store>> {
+        None
+    }
+    /// What is in that folder now, by full path, with the id of the process that began each.
+    fn drafts(&self) -> Result<Vec<(Entry, String)>> {
+        Ok(Vec::new())
+    }
     fn swapping(&self) -> Option<&dyn Swap> {
         None
     }
@@ -129,6 +138,22 @@ impl Storage {
 
     pub fn child(&self, path: &str) -> Result<Self> {
         Ok(Self::new(self.store.clone(), &self.resolve(path)?))
+    }
+
+    /// Keeps unfinished files in a folder below the root, unless a folder has been chosen already.
+    pub fn drafting_in(&self, folder: &str) -> Self {
+        Self { store: self.store.drafting_in(&self.join(folder)).unwrap_or_else(|| self.store.clone()), ..self.clone() }
+    }
+
+    /// Removes unfinished files of dead processes. For those of other hosts, `is_dead` judges by the time they began.
+    pub fn remove_dead_drafts(&self, is_dead: impl Fn(i64) -> bool) -> Result<()> {
+        for (draft, maker) in self.store.drafts().within(self.location())? {
+            let is_running = Process::here(&maker).and_then(|process| process.is_running());
+            if is_running.map_or_else(|| is_dead(draft.modified_ms), |is_running| !is_running) {
+                self.store.delete(&draft.name).within(&draft.name)?;
+            }
+        }
+        Ok(())
     }
 
     /// The folder above, and this root's name in it.

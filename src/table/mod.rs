@@ -38,7 +38,7 @@ pub use timeline::Timeline;
 
 use crate::error::{Kind, Result, Within, err, optional};
 use crate::format::archive::{self, ArchivedInstant, Manifest};
-use crate::format::config::{PROPERTIES_BACKUP_PATH, PROPERTIES_PATH, key};
+use crate::format::config::{LAKEDECK_FOLDER, PROPERTIES_BACKUP_PATH, PROPERTIES_PATH, key};
 use crate::format::payload::{CommitMetadata, CompactionPlan, Payload, ReplaceRequest, RestorePlan, RollbackPlan};
 use crate::format::properties::Properties;
 use crate::format::schema::text_field;
@@ -85,7 +85,7 @@ impl Table {
         commits: Commits,
     ) -> Arc<Self> {
         Arc::new(Self {
-            storage,
+            storage: storage.drafting_in(LAKEDECK_FOLDER),
             config,
             timeline,
             assumed,

@@ -7,18 +7,17 @@ use serde::{Deserialize, Serialize};
 use super::Context;
 use super::owner::{Heartbeat, LiveOwner, Owner};
 use crate::error::{Result, optional};
+use crate::format::config::LAKEDECK_FOLDER;
 use crate::format::{Action, Instant, InstantTime};
 use crate::storage::Put;
 use crate::table::Table;
-
-pub const CLAIMS_FOLDER: &str = ".hoodie/.aux/lakedeck";
 
 pub fn heartbeat_path(time: &InstantTime) -> String {
     format!(".hoodie/.heartbeat/{time}")
 }
 
 fn claim_path(instant: &Instant) -> String {
-    format!("{CLAIMS_FOLDER}/{}.{}", instant.time, instant.action.name())
+    format!("{LAKEDECK_FOLDER}/{}.{}", instant.time, instant.action.name())
 }
 
 #[derive(Serialize, Deserialize)]
@@ -44,7 +43,7 @@ impl Claim {
 
     pub fn list(context: &Context, table: &Table) -> Result<Vec<Self>> {
         let mut claims = Vec::new();
-        for entry in table.storage.list(CLAIMS_FOLDER)? {
+        for entry in table.storage.list(LAKEDECK_FOLDER)? {
             let named = entry
                 .name
                 .split_once('.')

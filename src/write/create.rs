@@ -6,7 +6,7 @@ use arrow::array::RecordBatch;
 
 use super::Context;
 use crate::error::{Kind, Result, err};
-use crate::format::config::{PROPERTIES_BACKUP_PATH, PROPERTIES_PATH, checksum, key};
+use crate::format::config::{LAKEDECK_FOLDER, PROPERTIES_BACKUP_PATH, PROPERTIES_PATH, checksum, key};
 use crate::format::keys::{Generator, PartitionPaths};
 use crate::format::merge_rule::{COMMIT_TIME_STRATEGY, EVENT_TIME_STRATEGY, MergeRule, PAYLOAD_STRATEGY};
 use crate::format::options::{self, Options, policy_key};
@@ -213,7 +213,7 @@ fn exact_field(schema: &TableSchema, spec: &str, role: &str) -> Result<String> {
 pub fn create_table(context: &Context, storage: &Storage, config: &TableConfig) -> Result<Arc<Table>> {
     context.check_may_change()?;
     create_folders(storage, config)?;
-    match storage.put(PROPERTIES_PATH, config.properties.encode(), Put::Create) {
+    match storage.drafting_in(LAKEDECK_FOLDER).put(PROPERTIES_PATH, config.properties.encode(), Put::Create) {
         Err(error) if error.kind == Kind::AlreadyExists => {
             Err(err!(Conflict, "another writer created {} first", storage.location()))
         }

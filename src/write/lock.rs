@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Context;
-use super::claim::CLAIMS_FOLDER;
+
 use super::lease::{LEASE_PATH, Lease};
 use super::owner::{Heartbeat, LiveOwner, Owner};
 use crate::error::{Kind, Result, err, optional};
+use crate::format::config::LAKEDECK_FOLDER;
 use crate::format::options::{LOCK_EXPIRE_MINUTES, LOCK_PATH, LOCK_PROVIDER, LOCK_WAIT_MS};
 use crate::storage::{Put, Storage};
 use crate::table::Table;
@@ -158,20 +159,27 @@ impl Waiting<'_> {
 
     fn acquire(&self, storage: &Storage, path: &str) -> Result<LockFile> {
         let owner = LiveOwner::new();
+        let mut seems_free = true;
         for attempt in 0u64.. {
-            match storage.put(path, serde_json::to_vec(&owner.0)?, Put::Create) {
-                Err(error) if error.kind == Kind::AlreadyExists => {}
-                Err(error) => return Err(error),
-                Ok(()) => break,
+            // Reading costs far less than a write that fails.
+            if std::mem::take(&mut seems_free) {
+                match storage.put(path, serde_json::to_vec(&owner.0)?, Put::Create) {
+                    Err(error) if error.kind == Kind::AlreadyExists => {}
+                    Err(error) => return Err(error),
+                    Ok(()) => break,
+                }
             }
-            let Some((held_by, stale)) = self.examine(storage, path)? else { continue };
+            let Some((held_by, stale)) = self.examine(storage, path)? else {
+                seems_free = true;
+                continue;
+            };
             // A request that was sent twice finds its own file.
             if held_by.as_ref() == Some(&owner.0) {
                 break;
             } else if stale {
                 // Of all who find a lock stale, only one may delete it, or the second would delete the first one's.
                 let name = held_by.as_ref().map_or("foreign".into(), Owner::id);
-                let _turn = self.acquire(&self.table.storage, &format!("{CLAIMS_FOLDER}/{name}.break"))?;
+                let _turn = self.acquire(&self.table.storage, &format!("{LAKEDECK_FOLDER}/{name}.break"))?;
                 if self.examine(storage, path)? == Some((held_by, true)) {
                     storage.delete(path)?;
                 }

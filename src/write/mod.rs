@@ -44,7 +44,7 @@ pub use addressing::{Addressing, is_bucketed};
 pub use archiving::{append_history, archivable, archive_instants};
 pub use base_file::{BaseFileWriter, Written, batch_bytes, repeated, rewrite_memory_bytes};
 pub use checkpoint::Checkpoint;
-pub use claim::{CLAIMS_FOLDER, Claim, HeldClaim, heartbeat_path};
+pub use claim::{Claim, HeldClaim, heartbeat_path};
 pub use clock::{next_time, table_clock_ms};
 pub use conflict::{Footprint, check_conflicts, check_no_foreign_work, is_waiting_plan};
 pub use context::{Context, RealWorld, World};

@@ -38,11 +38,7 @@ fn state(scratch: &Scratch) -> BTreeMap<usize, usize> {
 fn assert_is_tidy(scratch: &Scratch) {
     let is_stray =
         |name: &String| [".temp/", ".heartbeat/", ".aux/lakedeck/", ".tmp"].iter().any(|part| name.contains(part));
-    let mut stray: Vec<String> = scratch.stored_files("t").into_iter().filter(is_stray).collect();
-    // A known limit on HDFS: no marker names the draft of a lock, claim or timeline file, so none is removed.
-    if scratch.location("t").starts_with("hdfs:") {
-        stray.retain(|name| !(name.starts_with(".hoodie/") && name.ends_with(".tmp")));
-    }
+    let stray: Vec<String> = scratch.stored_files("t").into_iter().filter(is_stray).collect();
     assert_eq!(stray, [""; 0]);
     scratch.line("index t validate").ok();
 }
