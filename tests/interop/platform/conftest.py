@@ -2,13 +2,14 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 import time
 import urllib.request
 
 import pytest
-from tools import ENGINES, listens, s3_request
+from tools import AZURE, ENGINES, GOOGLE, create_container, listens, s3_request
 
 
 def holds(check):
@@ -17,13 +18,14 @@ def holds(check):
 
 
 @contextlib.contextmanager
-def server(name, port, is_ready, factory):
+def server(name, port, is_ready, factory, prepare=lambda _: None):
     """With RUNNING_SERVERS, a folder, a server that was started by hand in its subfolder is used."""
     if "RUNNING_SERVERS" in os.environ and listens(port):
         yield os.path.join(os.environ["RUNNING_SERVERS"], name)
         return
     assert not listens(port), f"the port {port} is taken"
     folder = factory.mktemp(name)
+    prepare(folder)
     with open(folder / "log", "w") as log:
         process = subprocess.Popen([ENGINES / f"{name}.sh", folder], stdout=log, stderr=log, start_new_session=True)
     try:
@@ -57,6 +59,25 @@ def s3(tmp_path_factory):
 def hdfs(tmp_path_factory):
     with server("hdfs", 8020, lambda folder: (folder / "ready").exists(), tmp_path_factory) as folder:
         yield "hdfs://127.0.0.1:8020/lake", folder
+
+
+@pytest.fixture(scope="session")
+def azure(tmp_path_factory):
+    with server("azure", 10100, lambda _: True, tmp_path_factory):
+        os.environ.update(AZURE)
+        yield f"abfs://{create_container()}@lakedeck.dfs.core.windows.net"
+
+
+@pytest.fixture
+def gcs(tmp_path_factory):
+    """Holds the sample tables."""
+
+    def fill(folder):
+        shutil.copytree(ENGINES.parents[2] / "sample-data", folder / "buckets/lake")
+
+    with server("gcs", 4443, lambda _: True, tmp_path_factory, fill):
+        os.environ.update(GOOGLE)
+        yield "gs://lake"
 
 
 @pytest.fixture(scope="session")

@@ -1,21 +1,23 @@
-"""Tables on S3 and HDFS, shared with Spark."""
+"""Tables on S3 and HDFS, shared with Spark, and on emulators of Azure and Google Cloud Storage."""
 
 import json
 import os
 import subprocess
+import threading
 import time
 
 import pytest
-from harness import Table, jvm
-from tools import fails, lakedeck, rows, s3_request, unique
+from harness import Table, jvm, spark
+from tools import ENGINES, fails, lakedeck, rows, s3_request, unique
 
 
-@pytest.fixture(params=["s3", "hdfs"])
+@pytest.fixture(params=["s3", "hdfs", pytest.param("azure", marks=pytest.mark.slow)])
 def store(request):
     found = request.getfixturevalue(request.param)
-    return f"{found if request.param == 's3' else found[0]}/{unique('test')}"
+    return f"{found[0] if request.param == 'hdfs' else found}/{unique('test')}"
 
 
+@pytest.mark.parametrize("store", ["s3", "hdfs"], indirect=True)
 def test_spark_and_lakedeck_take_turns(store, tmp_path):
     table = Table(tmp_path, "mor")
     table.path = f"{store}/t"
@@ -55,6 +57,40 @@ def test_our_own_suites(store):
     )
     assert done.returncode == 0 and " 0 passed" not in done.stdout, done.stdout[-6000:] + done.stderr[-2000:]
     print(done.stdout.splitlines()[-2])
+
+
+@pytest.mark.slow
+def test_sparks_tables_are_read_from_gcs(gcs):
+    tables = lakedeck("sql", gcs, "-c", "SHOW TABLES")
+    assert len(tables) > 1
+    for query in (f"SELECT * FROM {table['name']}" for table in tables):
+        assert rows(gcs, query) == rows(ENGINES.parents[2] / "sample-data", query) != []
+
+
+def test_a_log_that_is_open_for_appending_is_never_read_in_part(hdfs):
+    """Hudi appends to its logs on HDFS, and meanwhile the NameNode leaves their last block out of their length."""
+    folder = f"{hdfs[0]}/{unique('open')}"
+    properties = "type = 'mor', primaryKey = 'id', 'hoodie.table.version' = '6'"
+    create = f"CREATE TABLE t (id int, v int) USING hudi TBLPROPERTIES ({properties})"
+    lakedeck("sql", folder, "-c", f"{create}; INSERT INTO t VALUES (1, 1); UPDATE t SET v = 2")
+    pattern = jvm.org.apache.hadoop.fs.Path(f"{folder}/t/.*.log.*")
+    files = pattern.getFileSystem(spark._jsc.hadoopConfiguration())
+    [log] = files.globStatus(pattern)
+    appending = files.append(log.getPath())
+    fails(1, ["kept the file open", "recoverLease"], "sql", folder, "-c", "SELECT v FROM t")
+    threading.Timer(1, appending.close).start()
+    assert rows(folder, "SELECT v FROM t") == [(2,)]
+
+
+def test_only_drafts_of_dead_processes_are_removed(hdfs):
+    folder = f"{hdfs[0]}/{unique('drafts')}"
+    lakedeck("sql", folder, "-c", "CREATE TABLE t USING hudi AS SELECT 1 AS id")
+    old, new = (jvm.org.apache.hadoop.fs.Path(f"{folder}/t/.hoodie/.aux/lakedeck/.lakedeck.0-1-1.{n}.tmp") for n in "ab")
+    files = old.getFileSystem(spark._jsc.hadoopConfiguration())
+    assert files.createNewFile(old) and files.createNewFile(new)
+    files.setTimes(old, int(time.time() - 600) * 1000, -1)
+    lakedeck("sql", folder, "-c", "INSERT INTO t VALUES (2)")
+    assert (files.exists(old), files.exists(new)) == (False, True)
 
 
 def test_hudis_lease_is_obeyed_and_never_deleted(s3):

@@ -1,13 +1,23 @@
 """Ways to reach lakedeck and the servers."""
 
+import base64
+import email.utils
+import hmac
 import json
 import os
 import socket
 import subprocess
+import urllib.request
 import uuid
 from pathlib import Path
 
 ENGINES = Path(__file__).parent.parent / "engines"
+AZURE = {
+    "AZURE_STORAGE_ENDPOINT": "http://127.0.0.1:10100/lakedeck",
+    "AZURE_STORAGE_ACCOUNT_KEY": base64.b64encode(b"lakedeck-secret").decode(),
+}
+NO_LOGIN = {"disable_oauth": True, "client_email": "", "private_key": "", "private_key_id": ""}
+GOOGLE = {"GOOGLE_BASE_URL": "http://127.0.0.1:4443", "GOOGLE_SERVICE_ACCOUNT_KEY": json.dumps(NO_LOGIN)}
 
 
 def unique(prefix):
@@ -45,6 +55,16 @@ def s3_request(method, path, body=b""):
     headers = ["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD", "-H", "Content-Type: application/octet-stream"]
     line = ["curl", "-sf", "-X", method, *signing, *headers, "--data-binary", "@-", f"http://127.0.0.1:8333{path}"]
     return subprocess.run(line, input=body, capture_output=True, check=True)
+
+
+def create_container():
+    name, headers = uuid.uuid4().hex, {"x-ms-date": email.utils.formatdate(usegmt=True), "x-ms-version": "2021-08-06"}
+    lines = ["PUT", *[""] * 11, *map(":".join, headers.items()), f"/lakedeck/lakedeck/{name}", "restype:container"]
+    signature = base64.b64encode(hmac.digest(b"lakedeck-secret", "\n".join(lines).encode(), "sha256")).decode()
+    url = f"{AZURE['AZURE_STORAGE_ENDPOINT']}/{name}?restype=container"
+    headers["Authorization"] = f"SharedKey lakedeck:{signature}"
+    urllib.request.urlopen(urllib.request.Request(url, headers=headers, method="PUT"))
+    return name
 
 
 def flink(folder, script, release="0.14.0"):
