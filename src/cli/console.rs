@@ -245,6 +245,10 @@ impl Write for Stdout {
     }
 
     fn flush(&mut self) -> std::io::Result<()> {
-        std::io::stdout().flush().inspect_err(|error| self.is_closed |= error.kind() == std::io::ErrorKind::BrokenPipe)
+        let rest = printable_lines(&String::from_utf8_lossy(&std::mem::take(&mut self.partial))).to_string();
+        std::io::stdout()
+            .write_all(rest.as_bytes())
+            .and_then(|()| std::io::stdout().flush())
+            .inspect_err(|error| self.is_closed |= error.kind() == std::io::ErrorKind::BrokenPipe)
     }
 }

@@ -85,12 +85,6 @@ pub fn sync(mut context: Context, args: SyncArgs, console: &Console) -> Result<(
         script.iter().for_each(|statement| console.print_text(&format!("{statement};")));
         return Ok(());
     }
-    let named = [options::SYNC, options::SYNC_METASTORE, options::SYNC_JDBC];
-    if named.iter().all(|name| context.options.text(&table.config, name).is_none()) {
-        return Err(
-            err!(Usage, "{} names no catalog", table.config.name).hint("add --metastore URL, --jdbc URL or --print")
-        );
-    }
     Engine { context, ..Engine::default() }.sync(&table)?.iter().for_each(|line| say(line));
     Ok(())
 }

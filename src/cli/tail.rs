@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::args::TailArgs;
 use super::console::Console;
 use crate::error::{Kind, Result, Within, err, optional};
-use crate::inspect::{Rows, diff_snapshots};
+use crate::inspect::{Rows, changes_to_apply};
 use crate::job::Job;
 use crate::scan::{Position, Scan, Start, as_stream};
 use crate::table::Table;
@@ -52,7 +52,7 @@ impl Tail {
         self.rows = Some(if self.args.changes {
             let [old, new] = increment.sides()?;
             let columns = new.schema()?.arrow.clone();
-            diff_snapshots(old, new, columns, &self.job)?
+            changes_to_apply(old, new, columns, &self.job)?
         } else {
             let source = increment.source()?;
             (source.schema.clone(), Scan::plan(&source, source.schema.clone(), Vec::new(), false, &self.job)?.read())

@@ -131,19 +131,22 @@ impl Cluster for Client {
         plan: Arc<dyn ExecutionPlan>,
         config: &SessionConfig,
         job: &Job,
-    ) -> Option<SendableRecordBatchStream> {
+    ) -> Result<Option<SendableRecordBatchStream>> {
         let shipped = plan.transform_up(|node| match node.downcast_ref::<ScanExec>() {
             Some(scan) => Ok(Transformed::yes(Tasks::of_scan(scan)?)),
             None => Ok(Transformed::no(node)),
-        });
-        let plan = shipped.ok().filter(|shipped| shipped.transformed)?.data;
+        })?;
+        if !shipped.transformed {
+            return Ok(None);
+        }
+        let plan = shipped.data;
         if PhysicalPlanNode::try_from_physical_plan(plan.clone(), &Codec::default()).is_err() {
             job.notice(
                 "the query ran on this machine, as it uses a file or a function that only the client has".into(),
             );
-            return None;
+            return Ok(None);
         }
         let (schema, rows) = (plan.schema(), futures::stream::once(self.clone().submit(plan, config.clone())));
-        Some(Box::pin(RecordBatchStreamAdapter::new(schema, rows.try_flatten())))
+        Ok(Some(Box::pin(RecordBatchStreamAdapter::new(schema, rows.try_flatten()))))
     }
 }

@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 use super::errands::Order;
 use crate::error::{Error, Result};
 use crate::format::schema::conform_batch;
-use crate::scan::{Batches, Scan, Source, flatten, into_stream};
+use crate::scan::{Batches, Scan, Source, flatten, into_stream, limited};
 use crate::sql::ScanExec;
 use crate::table::Pinned;
 use crate::write::Context;
@@ -133,7 +133,7 @@ impl Tasks {
 
     fn run(&self, lines: &RecordBatch) -> Result<Batches> {
         let (brief, mut lines) = (&self.brief, lines.column(0).as_string::<i32>().iter().flatten());
-        let mut wanted = match &brief.duty {
+        let limit = match &brief.duty {
             Duty::Errands(order) => {
                 // Off Ballista's threads, where a sort could not wait for a runtime of its own.
                 let run = || lines.try_for_each(|line| order.run(&brief.snapshot, line));
@@ -142,20 +142,13 @@ impl Tasks {
                     .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
                     .map(|()| Box::new(std::iter::empty()) as Batches);
             }
-            Duty::Scan { limit, .. } => limit.unwrap_or(usize::MAX),
+            Duty::Scan { limit, .. } => *limit,
         };
         let slices = lines.map(serde_json::from_str).collect::<Result<_, _>>()?;
         let source = Source::of(brief.snapshot.open(|storage| storage)?)?;
         let scan = Scan::of_slices(&source, brief.columns()?, slices, &executor().1.job)?;
-        let (mut batches, output) = (scan.filtered(self.filter.clone())?.read(), self.schema());
-        Ok(Box::new(std::iter::from_fn(move || {
-            let batch = if wanted > 0 { batches.next()? } else { return None };
-            Some(batch.and_then(|batch| {
-                let taken = batch.num_rows().min(wanted);
-                wanted -= taken;
-                conform_batch(&batch.slice(0, taken), &output)
-            }))
-        })))
+        let (batches, output) = (limited(scan.filtered(self.filter.clone())?.read(), limit), self.schema());
+        Ok(Box::new(batches.map(move |batch| conform_batch(&batch?, &output))))
     }
 }
 

@@ -174,6 +174,8 @@ fn write_json<F: JsonFormat>(batches: impl Iterator<Item = Result<RecordBatch>>,
         .build::<_, F>(out);
     for batch in batches {
         writer.write(&batch?)?;
+        // An array has no line ends to push it out, and a stream's reader is told that these rows have been printed.
+        writer.get_mut().flush()?;
     }
     Ok(writer.finish()?)
 }

@@ -112,30 +112,30 @@ impl Engine {
         optional(self.open(storage))?.map_or(Ok(Checkpoint::new()), |table| checkpoint::latest(&table))
     }
 
-    fn feed_target(&self, snapshot: Option<&Arc<Snapshot>>) -> Result<(FeedTarget, bool)> {
+    fn feed_target(&self, snapshot: Option<&Arc<Snapshot>>) -> Result<FeedTarget> {
         let given = |name| self.context.options.get(name).map(split_list).unwrap_or_default();
         let mut target = FeedTarget {
             key_fields: given(options::RECORD_KEY),
             ordering_fields: given(options::ORDERING),
+            has_local_keys: self
+                .context
+                .options
+                .get(options::INDEX_TYPE)
+                .is_some_and(|index| !index.to_uppercase().starts_with("GLOBAL_")),
             ..FeedTarget::default()
         };
-        let mut is_binlog = false;
         if let Some(snapshot) = snapshot {
             let (config, addressing) = (&snapshot.table.config, Addressing::of(&self.context, snapshot)?);
             let rule = MergeRule::of(config)?;
-            is_binlog = rule.ordering_is_binlog;
             target = FeedTarget {
                 key_fields: addressing.keys.fields,
                 partition_fields: if addressing.is_global { Vec::new() } else { config.partition_fields.clone() },
+                has_local_keys: self.context.options.text(config, options::INDEX_TYPE).is_some(),
                 fills_unavailable: matches!(rule.fill, Fill::Unavailable(_)),
+                follows_ordering: rule.ordering_is_binlog,
                 ordering_fields: rule.ordering_fields,
             };
-        } else if self
-            .context
-            .options
-            .get(options::INDEX_TYPE)
-            .is_some_and(|index| !index.to_uppercase().starts_with("GLOBAL_"))
-        {
+        } else if target.has_local_keys {
             target.partition_fields = given(options::PARTITION);
         }
         if target.key_fields.is_empty() {
@@ -143,11 +143,9 @@ impl Engine {
                 err!(Usage, "a change feed needs a table with a key").hint("give the source's primary key with --key")
             );
         }
-        // The log's order decides, unless the ordering field is the place in the log.
         let is_position = |field: &String| ["_event_lsn", "_event_bin_file", "_event_pos"].contains(&field.as_str());
-        let follows_ordering =
-            is_binlog || (!target.ordering_fields.is_empty() && target.ordering_fields.iter().all(is_position));
-        Ok((target, !follows_ordering))
+        target.follows_ordering |= !target.ordering_fields.is_empty() && target.ordering_fields.iter().all(is_position);
+        Ok(target)
     }
 
     /// `None` if the table's checkpoint is no longer `stored`.
@@ -169,8 +167,7 @@ impl Engine {
             let written = engine.write_only(storage, &|snapshot| {
                 let now = snapshot.map_or(Ok(Checkpoint::new()), |snapshot| checkpoint::latest(&snapshot.table))?;
                 has_moved.set(now != *stored);
-                let (target, ignores_ordering) =
-                    if is_feed { engine.feed_target(snapshot)? } else { Default::default() };
+                let target = if is_feed { engine.feed_target(snapshot)? } else { Default::default() };
                 let (expected, mut decoder) = (engine.expected_columns(snapshot)?, decoder.borrow_mut());
                 let decoded = if has_moved.get() {
                     Vec::new()
@@ -193,7 +190,7 @@ impl Engine {
                 Ok(Request {
                     operation: *operation,
                     inputs,
-                    ignores_ordering,
+                    ignores_ordering: is_feed && !target.follows_ordering,
                     fills_missing: true,
                     checkpoint,
                     bad_rows,

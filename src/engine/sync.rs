@@ -4,14 +4,19 @@ use std::sync::Arc;
 
 use super::Engine;
 use crate::connect::hive;
-use crate::error::Result;
-use crate::format::options::SYNC;
+use crate::error::{Result, err};
+use crate::format::options::{SYNC, SYNC_JDBC, SYNC_METASTORE};
 use crate::table::{Snapshot, Table};
 use crate::text::shell_word;
 
 impl Engine {
     /// A line for each of the table's entries.
     pub fn sync(&self, table: &Arc<Table>) -> Result<Vec<String>> {
+        if [SYNC, SYNC_METASTORE, SYNC_JDBC].iter().all(|name| self.context.options.text(&table.config, name).is_none())
+        {
+            return Err(err!(Usage, "{} names no catalog", table.config.name)
+                .hint("give one, with --metastore URL or --jdbc URL, or add --print"));
+        }
         self.context.check_may_change()?;
         hive::sync(&*Snapshot::latest(table)?, &self.context.options)
     }

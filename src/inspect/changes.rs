@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray};
+use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 use super::Rows;
@@ -51,7 +52,26 @@ pub fn diff(table: &Arc<Table>, from: &InstantTime, to: Option<&InstantTime>, jo
     diff_snapshots(old, new, columns, job)
 }
 
-pub fn diff_snapshots(old: Arc<Snapshot>, new: Arc<Snapshot>, columns: SchemaRef, job: &Job) -> Result<Rows> {
+/// As `diff`, with the inserts last, so that a row which changed partition is deleted before it comes again.
+pub fn changes_to_apply(old: Arc<Snapshot>, new: Arc<Snapshot>, columns: SchemaRef, job: &Job) -> Result<Rows> {
+    if new.partitions()?.len() < 2 {
+        return diff_snapshots(old, new, columns, job);
+    }
+    let pass = |inserts: bool| {
+        let (schema, batches) = diff_snapshots(old.clone(), new.clone(), columns.clone(), job)?;
+        let keep = move |batch: Result<RecordBatch>| {
+            let batch = batch?;
+            let kept =
+                BooleanArray::from_unary(batch.column(0).as_string::<i32>(), |kind| (kind == "insert") == inserts);
+            Ok(filter_record_batch(&batch, &kept)?)
+        };
+        Ok::<_, crate::error::Error>((schema, batches.map(keep)))
+    };
+    let ((schema, others), (_, inserts)) = (pass(false)?, pass(true)?);
+    Ok((schema, Box::new(others.chain(inserts))))
+}
+
+fn diff_snapshots(old: Arc<Snapshot>, new: Arc<Snapshot>, columns: SchemaRef, job: &Job) -> Result<Rows> {
     let text = |name| Field::new(name, DataType::Utf8, true);
     let image = |name| Field::new(name, DataType::Struct(columns.fields().clone()), true);
     let schema = Arc::new(Schema::new(vec![

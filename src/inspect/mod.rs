@@ -8,7 +8,7 @@ mod instants;
 mod overview;
 mod profile;
 
-pub use changes::{cdc_changes, diff, diff_snapshots};
+pub use changes::{cdc_changes, changes_to_apply, diff};
 pub use contents::{
     FileContents, block_listing, block_records, footer_columns, footer_facts, metadata_records, open_file,
 };

@@ -353,3 +353,14 @@ impl MergedSlice {
 pub fn flatten(batches: Result<Batches>) -> Batches {
     batches.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
 }
+
+/// The first rows. No batch is asked for once there are enough.
+pub fn limited(mut batches: Batches, limit: Option<usize>) -> impl Iterator<Item = Result<RecordBatch>> + Send {
+    let mut wanted = limit.unwrap_or(usize::MAX);
+    std::iter::from_fn(move || {
+        let batch = if wanted > 0 { batches.next()? } else { return None };
+        Some(
+            batch.map(|batch| batch.slice(0, batch.num_rows().min(wanted))).inspect(|batch| wanted -= batch.num_rows()),
+        )
+    })
+}

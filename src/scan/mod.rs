@@ -18,7 +18,7 @@ mod trace;
 pub use crate::table::Batches;
 pub use changes::{Change, Changes, Part, Winner};
 pub use diff::{RowChanges, Side, diff_slices};
-pub use merge::{Hit, MergedSlice, OpenSlice, Outcome, flatten, for_each_key};
+pub use merge::{Hit, MergedSlice, OpenSlice, Outcome, flatten, for_each_key, limited};
 pub use nearest::{Metric, Search};
 pub use patch::{Edit, patch};
 pub use plan::{Scan, Skipped};

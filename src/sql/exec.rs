@@ -16,7 +16,7 @@ use datafusion::physical_plan::{
 };
 
 use super::query::relabel;
-use crate::scan::{Run, Scan, into_stream};
+use crate::scan::{Run, Scan, into_stream, limited};
 
 /// Below this, one worker is as fast, and returns rows in a stable order.
 const PARALLEL_BYTES_MIN: u64 = 4 << 20;
@@ -120,17 +120,8 @@ impl ExecutionPlan for ScanExec {
     }
 
     fn execute(&self, _: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (schema, mut batches, mut wanted) = (self.schema(), self.run.worker(), self.limit.unwrap_or(usize::MAX));
-        let output = schema.clone();
-        let next = move || {
-            let batch = if wanted > 0 { batches.next()? } else { return None };
-            Some(batch.and_then(|batch| {
-                let taken = batch.num_rows().min(wanted);
-                wanted -= taken;
-                relabel(&batch.slice(0, taken), &output)
-            }))
-        };
-        Ok(into_stream(schema, Box::new(std::iter::from_fn(next))))
+        let (output, batches) = (self.schema(), limited(self.run.worker(), self.limit));
+        Ok(into_stream(self.schema(), Box::new(batches.map(move |batch| relabel(&batch?, &output)))))
     }
 
     /// Only ever estimates, for choosing a join's sides: exact figures would let `count(*)` skip the merge.

@@ -267,7 +267,7 @@ impl Planner {
                 let mut distant = state.clone();
                 *distant.config_mut() = cluster.configure(state.config().clone()).with_extension(Arc::new(ForCluster));
                 let job = &self.engine.context.job;
-                match cluster.query(distant.create_physical_plan(&plan).await?, distant.config(), job) {
+                match cluster.query(distant.create_physical_plan(&plan).await?, distant.config(), job)? {
                     Some(rows) => return Ok((rows, false)),
                     None => self.scans.lock().clear(),
                 }

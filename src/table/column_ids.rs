@@ -1,8 +1,10 @@
 //! Which version of a schema-on-read table's columns each file was written with.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 
 use super::{Snapshot, Table};
 use crate::error::{Result, Within, err};
@@ -17,6 +19,8 @@ pub struct ColumnIds {
     /// The newest history file's content, and its versions.
     pub history: Bytes,
     versions: Vec<IdSchema>,
+    /// By the instant that wrote the files.
+    renamings: Mutex<HashMap<InstantTime, Option<Arc<Renaming>>>>,
 }
 
 impl Snapshot {
@@ -73,7 +77,7 @@ impl Snapshot {
         let versions = IdSchema::history(&history).within(table.storage.locate(&path))?;
         let Some((commit, _)) = self.schema_commit()? else { return Ok(None) };
         let current = self.ids_in(&commit)?.or_else(|| version_at(&versions, &commit.time).cloned());
-        Ok(current.map(|current| Arc::new(ColumnIds { current, history, versions })))
+        Ok(current.map(|current| Arc::new(ColumnIds { current, history, versions, renamings: Mutex::default() })))
     }
 
     /// Keeps a commit readable by id. Hudi drops the history files of archived commits, so each commit has a copy.
@@ -89,6 +93,9 @@ impl Snapshot {
     /// For the files of one instant.
     pub(super) fn renaming_at(&self, time: &InstantTime) -> Result<Option<Arc<Renaming>>> {
         let Some(ids) = self.column_ids()? else { return Ok(None) };
+        if let Some(known) = ids.renamings.lock().get(time) {
+            return Ok(known.clone());
+        }
         // A service can run after a later change of the columns, and only its commit tells.
         let stated = match self.table.timeline.write_at(time) {
             Some(commit) if commit.is_completed() => self.ids_in(commit)?,
@@ -100,7 +107,9 @@ impl Snapshot {
             }
         };
         let stored = stated.as_ref().or(version_at(&ids.versions, time));
-        Ok(stored.and_then(|stored| stored.renaming_to(&ids.current)).map(Arc::new))
+        let renaming = stored.and_then(|stored| stored.renaming_to(&ids.current)).map(Arc::new);
+        ids.renamings.lock().insert(time.clone(), renaming.clone());
+        Ok(renaming)
     }
 }
 

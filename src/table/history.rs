@@ -1,6 +1,6 @@
 //! How far back a table can be read. Cleaned history is an error, never a subset of the rows.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::{DataFile, Snapshot, Table};
 use crate::error::{Error, Result, err};
@@ -18,9 +18,18 @@ impl Table {
             Ok(self.timeline.iter().collect())
         }
     }
-}
 
-impl Table {
+    /// The file groups that archived commits replaced, and when.
+    fn replaced_in_archive(&self) -> Result<HashMap<GroupId, InstantTime>> {
+        let mut replaced = HashMap::new();
+        for instant in self.archive()?.iter().map(|archived| &archived.instant) {
+            if instant.action == Action::ReplaceCommit && instant.is_completed() {
+                replaced.extend(self.commit(instant)?.replaced_groups().map(|group| (group, instant.time.clone())));
+            }
+        }
+        Ok(replaced)
+    }
+
     /// The commits that were still running at `time` and whose logs then joined a later compaction's slices.
     ///
     /// Hudi's time travel leaves them out. So does ours, except for the very commit that is travelled to.
@@ -60,12 +69,17 @@ impl Snapshot {
         for clean in instants.iter().filter(|instant| instant.action == Action::Clean && instant.time >= shown.time) {
             plans.push(self.cleaned_by(clean)?);
         }
-        let mut earliest = None;
+        let mut missed = Vec::new();
         for (partition, name) in plans.iter().flatten() {
-            earliest = earliest.max(self.readable_again_from(partition, name)?);
+            missed.extend(self.missed(partition, name)?);
         }
-        match earliest {
-            Some(earliest) => Err(cleaned(cutoff, &self.earliest_readable(&plans)?.unwrap_or(earliest))),
+        if missed.is_empty() {
+            return Ok(());
+        }
+        let archived = self.table.replaced_in_archive()?;
+        missed.retain(|(group, _)| !archived.get(group).is_some_and(|replace| self.sees(replace)));
+        match missed.into_iter().map(|(_, instant)| instant).max() {
+            Some(earliest) => Err(cleaned(cutoff, &self.earliest_readable(&plans, &archived)?.unwrap_or(earliest))),
             None => Ok(()),
         }
     }
@@ -84,21 +98,25 @@ impl Snapshot {
         Ok(files)
     }
 
-    /// If this snapshot needs the deleted file: the file's own instant, after which its successor must be sought.
-    fn readable_again_from(&self, partition: &str, name: &str) -> Result<Option<InstantTime>> {
+    /// If this snapshot seems to need the deleted file: its group, and its instant.
+    fn missed(&self, partition: &str, name: &str) -> Result<Option<(GroupId, InstantTime)>> {
         let Some(DataFile { parsed, .. }) = DataFile::new(partition, name, 0) else { return Ok(None) };
         let id = GroupId::new(partition, &parsed.file_id);
         if parsed.kind == FileKind::Cdc || !self.sees(&parsed.instant) || self.replaced_by(&id).is_some() {
             return Ok(None);
         }
         let base = self.group(&id)?.and_then(|group| group.live()?.base);
-        Ok(base.is_none_or(|base| base.parsed.instant <= parsed.instant).then_some(parsed.instant))
+        Ok(base.is_none_or(|base| base.parsed.instant <= parsed.instant).then_some((id, parsed.instant)))
     }
 
     /// The first commit from which every deleted file had been superseded.
-    fn earliest_readable(&self, plans: &[Vec<(String, String)>]) -> Result<Option<InstantTime>> {
+    fn earliest_readable(
+        &self,
+        plans: &[Vec<(String, String)>],
+        archived: &HashMap<GroupId, InstantTime>,
+    ) -> Result<Option<InstantTime>> {
         let latest = Snapshot::latest(&self.table)?;
-        let (mut earliest, mut archived_replace) = (None, false);
+        let (mut earliest, mut is_unknown) = (None, false);
         for (partition, name) in plans.iter().flatten() {
             let Some(file) = DataFile::new(partition, name, 0).filter(|file| file.parsed.kind != FileKind::Cdc) else {
                 continue;
@@ -107,12 +125,12 @@ impl Snapshot {
             let slices = latest.group(&id)?.map(|group| group.slices).unwrap_or_default();
             let successor =
                 slices.into_iter().map(|slice| slice.instant).find(|instant| *instant > file.parsed.instant);
-            let superseded = successor.or_else(|| latest.replaced_by(&id).cloned());
-            archived_replace |= superseded.is_none();
+            let superseded = successor.or_else(|| latest.replaced_by(&id).or(archived.get(&id)).cloned());
+            is_unknown |= superseded.is_none();
             earliest = earliest.max(superseded);
         }
         let first_active = self.table.timeline.completed_writes().next().map(|first| first.time.clone());
-        Ok(earliest.max(first_active.filter(|_| archived_replace)))
+        Ok(earliest.max(first_active.filter(|_| is_unknown)))
     }
 }
 

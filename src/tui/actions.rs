@@ -126,6 +126,8 @@ pub enum Change {
     DeleteSavepoint,
     Restore,
     Repair,
+    Sync,
+    Upgrade,
 }
 
 #[derive(Debug)]
@@ -190,6 +192,8 @@ pub fn default_bindings() -> Vec<Binding> {
             "X" Change(Clean), "" "Clean";
             "A" Change(Archive), "" "Archive";
             "I" Change(Import), "import" "Import files";
+            "" Change(Sync), "" "Sync to Hive";
+            "" Change(Upgrade), "" "Upgrade the table version";
         }
         Lists {
             "j Down" Go(Move::Down), "" "Down";

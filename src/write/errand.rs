@@ -48,7 +48,7 @@ pub trait Cluster: Debug + Send + Sync {
         plan: Arc<dyn ExecutionPlan>,
         config: &SessionConfig,
         job: &Job,
-    ) -> Option<SendableRecordBatchStream>;
+    ) -> Result<Option<SendableRecordBatchStream>>;
 }
 
 impl Site<'_> {

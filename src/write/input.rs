@@ -76,6 +76,8 @@ pub enum RowAction {
     /// An update that changes a key or partition column.
     Move = 2,
     Delete = 3,
+    /// Unless the stored row has a greater ordering value.
+    OrderedDelete = 4,
 }
 
 #[derive(Default)]

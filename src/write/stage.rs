@@ -237,12 +237,15 @@ impl Stager<'_> {
             Some(1) => RowAction::Update,
             Some(2) => RowAction::Move,
             Some(3) => RowAction::Delete,
+            Some(4) => RowAction::OrderedDelete,
             _ => RowAction::Upsert,
         };
         let flags = given.column_by_name(IS_DELETED).and_then(|flags| cast(flags, &DataType::Boolean).ok());
         let is_flagged = |row| flags.as_ref().is_some_and(|flags| flags.is_valid(row) && flags.as_boolean().value(row));
         let body = self.fit_columns(origin, given, &|row| {
-            !self.intent.deletes() && action(row) != RowAction::Delete && !is_flagged(row)
+            !self.intent.deletes()
+                && !matches!(action(row), RowAction::Delete | RowAction::OrderedDelete)
+                && !is_flagged(row)
         })?;
 
         // Rows of a query, and deletes from a table with generated keys, say where they are stored.
@@ -285,6 +288,7 @@ impl Stager<'_> {
             };
             let intent = match action(row) {
                 RowAction::Delete => Intent::Delete,
+                RowAction::OrderedDelete => Intent::OrderedDelete,
                 _ if marked.value(row) && !self.intent.deletes() => Intent::OrderedDelete,
                 _ => self.intent,
             };

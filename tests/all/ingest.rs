@@ -181,3 +181,114 @@ fn what_a_feed_cannot_say_is_refused() {
     };
     std::thread::scope(|scope| cases.iter().for_each(|case| drop(scope.spawn(move || check(case)))));
 }
+
+#[test]
+fn two_folders_feed_one_table() {
+    let s = Scratch::new();
+    for (n, folder) in ["a", "b", "a", "b"].into_iter().enumerate() {
+        std::fs::create_dir_all(s.path(folder)).unwrap();
+        s.file(&format!("{folder}/{n}.csv"), format!("n\n{n}")).line(&format!("ingest t --watch {folder} --once")).ok();
+    }
+    assert_eq!(s.rows("t", "SELECT n FROM t"), ["0", "1", "2", "3"]);
+}
+
+/// A table's columns and settings if it exists, the flags, each run's messages, and the rows or the error's words.
+type Case = (&'static str, &'static str, Vec<Vec<Value>>, Result<&'static str, &'static str>);
+
+fn check_feeds(cases: Vec<Case>) {
+    let check = |(table, flags, runs, expected): Case| {
+        let s = watched();
+        if !table.is_empty() {
+            s.sql(".", &format!("CREATE TABLE t {table} TBLPROPERTIES (primaryKey = 'id')")).ok();
+        }
+        for (run, messages) in runs.iter().enumerate() {
+            arrives(&s, &format!("{run}.jsonl"), messages);
+            let output = ingest(&s, &format!("--key id --payload {flags}"));
+            match expected {
+                Err(words) if run + 1 == runs.len() => return drop(output.fails(1, &[words])),
+                _ => drop(output.ok()),
+            }
+        }
+        let meta =
+            "_hoodie_commit_time, _hoodie_commit_seqno, _hoodie_record_key, _hoodie_partition_path, _hoodie_file_name";
+        assert_eq!(
+            Ok(s.rows("t", &format!("SELECT * EXCEPT ({meta}) FROM t")).join(" ").as_str()),
+            expected,
+            "{runs:?}"
+        );
+    };
+    std::thread::scope(|scope| cases.into_iter().for_each(|case| drop(scope.spawn(move || check(case)))));
+}
+
+fn postgres(op: &str, lsn: u64, row: Value) -> Value {
+    json!({"op": op, (if op == "d" { "before" } else { "after" }): row, "source": {"lsn": lsn}})
+}
+
+#[test]
+fn events_that_say_little_leave_no_wrong_row() {
+    const LOCAL: &str = "(id int, n int, p int) USING hudi PARTITIONED BY (p)";
+    let row = |n: i32, p: i32| json!({"id": 1, "n": n, "p": p});
+    let after_insert = |event: Value| vec![vec![postgres("c", 300, row(1, 1))], vec![event]];
+    let mysql = |file: u32, ts_ms: u32, n| json!({"op": "c", "after": row(n, 1), "source": {"file": format!("bin.{file}"), "pos": 4, "ts_ms": ts_ms}});
+    let interleaved =
+        vec![postgres("c", 9, row(1, 1)), postgres("c", 5, json!({"id": 2})), postgres("r", 0, row(2, 1))];
+    let untold = json!({"id": 1, "n": ["__debezium_unavailable_value"]});
+    check_feeds(vec![
+        (LOCAL, "debezium", after_insert(postgres("u", 400, row(2, 2))), Err("--global-key")),
+        (LOCAL, "debezium --global-key", after_insert(postgres("u", 400, row(2, 2))), Ok("1,2,2")),
+        (LOCAL, "debezium -o hoodie.index.type=SIMPLE", after_insert(postgres("u", 400, row(2, 1))), Ok("1,2,1")),
+        (LOCAL, "debezium", after_insert(postgres("d", 400, row(0, 0))), Err("partition is not known")),
+        ("", "debezium --ordering _event_lsn", after_insert(postgres("d", 250, json!({"id": 1}))), Ok("1,1,1,300")),
+        ("", "debezium --ordering _event_lsn --type mor", after_insert(postgres("d", 350, json!({"id": 1}))), Ok("")),
+        ("", "debezium", vec![interleaved], Ok("1,2,1 2,,")),
+        (
+            "",
+            "debezium",
+            vec![vec![mysql(9, 1, 1), mysql(1, 2, 2), json!({"schema": null, "payload": null})]],
+            Ok("1,2,1"),
+        ),
+        ("", "debezium", vec![vec![mysql(9, 2, 2), mysql(1, 1, 1)]], Ok("1,2,1")),
+        ("", "debezium", vec![vec![postgres("u", 1, untold)]], Err("REPLICA IDENTITY")),
+    ]);
+}
+
+#[test]
+fn a_feeds_values_are_kept_or_refused() {
+    let debezium = |column: Value, value: Value| {
+        let mut columns = [json!({"field": "id", "type": "int32"}), column];
+        columns[1]["field"] = "v".into();
+        let payload = json!({"op": "c", "after": {"id": 1, "v": value}});
+        vec![json!({"schema": {"fields": [{"field": "after", "fields": columns}]}, "payload": payload})]
+    };
+    let maxwell = |value: Value| vec![json!({"type": "insert", "data": {"id": 1, "v": value}})];
+    let canal = json!({"type": "INSERT", "data": [{"id": "1", "v": "h\u{ff}"}], "mysqlType": {"v": "blob"}});
+    let days = json!({"type": "array", "items": {"type": "int32", "name": "io.debezium.time.Date"}});
+    let bytes = || vec![debezium(json!({"type": "bytes"}), json!("aP8="))];
+    let bare = |value: Value| vec![vec![postgres("c", 1, json!({"id": 1, "v": value}))]];
+    check_feeds(vec![
+        ("", "debezium", bytes(), Ok("1,68ff")),
+        ("(id int, v string) USING hudi", "debezium", bytes(), Ok("1,aP8=")),
+        ("", "canal", vec![vec![canal]], Ok("1,68ff")),
+        ("(id int, v binary) USING hudi", "maxwell", vec![maxwell(json!("aP8="))], Ok("1,68ff")),
+        (
+            "",
+            "debezium",
+            vec![debezium(days.clone(), Value::Null), debezium(days, json!([1]))],
+            Ok(r#"1,"[""1970-01-02""]""#),
+        ),
+        (
+            "(id int, v int) USING hudi",
+            "debezium",
+            vec![debezium(json!({"type": "string"}), json!("007"))],
+            Err("column v"),
+        ),
+        ("", "maxwell", vec![maxwell(json!({"a-b": 1})), maxwell(json!([2]))], Ok("1,[2]")),
+        ("(id int, v timestamp) USING hudi", "maxwell", vec![maxwell(json!("0000-00-00 00:00:00"))], Ok("1,")),
+        ("(id int, v timestamp) USING hudi", "debezium", bare(json!(86_400_000)), Err("schemas.enable")),
+        ("(id int, v decimal(9, 2)) USING hudi", "debezium", bare(json!("+123")), Err("schemas.enable")),
+    ]);
+    let s = watched();
+    s.file("in/a.jsonl", r#"{"type":"insert","data":{"id":1,"v":1234567890.123456789}}"#);
+    ingest(&s, "--key id --payload maxwell").ok();
+    assert_eq!(s.rows("t", "SELECT v FROM t"), ["1234567890.123456789"]);
+}

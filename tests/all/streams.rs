@@ -81,7 +81,10 @@ fn tail_resumes_from_its_position_across_compaction_and_archival() {
 fn a_streaming_table_keeps_giving_rows() {
     let s = Scratch::new();
     let declare = |name: &str, more: &str| {
-        format!("CREATE TABLE {name} (uuid STRING, age INT) WITH ('connector' = 'hudi', 'path' = 't' {more});")
+        format!(
+            "CREATE TABLE {name} (uuid STRING, age INT) WITH ('connector' = 'hudi', 'path' = '{}' {more});",
+            s.location("t")
+        )
     };
     let insert = |uuid: &str| {
         s.sql(
@@ -115,4 +118,37 @@ fn a_streaming_table_keeps_giving_rows() {
     assert_eq!(s.rows(".", &format!("{from_start} SELECT uuid FROM s LIMIT 4")), ["k1", "k2", "k3", "k4"]);
     s.sql(".", &format!("{from_start} SELECT count(*) FROM s")).fails(1, &["never end", "hudi_query"]);
     assert_eq!(s.rows(".", &format!("{from_start} SELECT count(*) FROM hudi_query('s', 'snapshot')")), ["4"]);
+}
+
+#[test]
+fn changes_go_on_after_a_cleaned_overwrite_is_archived_and_delete_a_moved_row_first() {
+    let s = Scratch::new();
+    let write = |row: &str, flags: &str| {
+        drop(s.file("in.csv", format!("id,p\n{row}")).line(&format!("write t in.csv {flags}")).ok())
+    };
+    let tail = || {
+        let rows = s.line("tail t --once --changes --position at --format jsonl").ok().objects();
+        rows.iter().map(|row| format!("{} {}", row["change"], row["partition"]).replace('"', "")).collect::<Vec<_>>()
+    };
+    write("9,z", "--key id --partition-by p --global-key");
+    write("8,z", "--op overwrite-table");
+    ["7,z", "1,b"].into_iter().for_each(|row| write(row, ""));
+    s.line("clean t --keep-commits 1 --yes").ok();
+    assert_eq!(tail(), ["insert b"]);
+    (0..4).for_each(|_| write("1,a", ""));
+    s.line("archive t --keep-commits 2 --yes").ok();
+    assert_eq!(tail(), ["delete b", "insert a"]);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn no_position_is_saved_for_rows_that_were_not_printed() {
+    let s = Scratch::new();
+    s.file("in.csv", "id\n1").line("write t in.csv").ok();
+    for format in ["json", "jsonl", "csv", "table"] {
+        let line = ["tail", "t", "--once", "--position", format, "--format", format];
+        let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
+        assert_eq!(s.command(&line).stdout(full).stderr(Stdio::null()).status().unwrap().code(), Some(1));
+        assert!(s.run(&line).ok().stdout.contains(".parquet"), "{format}");
+    }
 }

@@ -40,3 +40,13 @@ fn a_failed_sync_leaves_the_commit_and_shows_no_password() {
     let holds_password = |name: &String| memchr::memmem::find(&s.storage("t").read(name).unwrap(), b"hush").is_some();
     assert!(!s.stored_files("t").iter().any(holds_password));
 }
+
+#[test]
+fn two_folders_never_become_one_partition() {
+    let s = Scratch::new();
+    let plain = "-o hoodie.datasource.write.hive_style_partitioning=false";
+    s.file("in.csv", "id,p\n1,a/b\n2,a-b").line(&format!("write t in.csv --key id --partition-by p {plain}")).ok();
+    s.line("sync t --print").fails(1, &["a-b and a/b", "UPDATE"]);
+    s.sql("t", "UPDATE t SET p = 'a-b' WHERE id = 1; ALTER TABLE t DROP PARTITION (p = 'a/b')").ok();
+    s.line("sync t --print").ok();
+}

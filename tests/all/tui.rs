@@ -35,7 +35,7 @@ fn journey(scratch: &Scratch, table: &str) {
     let count = || json(&["sql", table, "-c", "SELECT count(*) AS n FROM t"])[0]["n"].clone();
     let rows = count();
 
-    let mut terminal = Terminal::open(scratch, &[table]);
+    let mut terminal = Terminal::open(scratch, &[&scratch.location(table)]);
     terminal.sees("merge-on-read").send("3").sees(instants.last().unwrap()["instant"].as_str().unwrap());
     terminal.sees("deltacommit").send("4").sees("live size");
     terminal.enter_row(if partition.is_empty() { "(unpartitioned)" } else { partition }).sees("slices");
@@ -63,6 +63,17 @@ fn journey_from_timeline_to_compaction() {
 fn journey_on_given_table() {
     let table = std::env::var("LAKEDECK_JOURNEY_TABLE").expect("set LAKEDECK_JOURNEY_TABLE");
     journey(&Scratch::new(), std::path::absolute(table).unwrap().to_str().unwrap());
+}
+
+#[test]
+fn the_palette_upgrades_and_syncs() {
+    let (scratch, port) = (Scratch::new(), crate::stores::closed_port());
+    scratch.file("trips.csv", TRIPS).line("write trips trips.csv --key id --table-version 6").ok();
+    let mut terminal = Terminal::open(&scratch, &["trips"]);
+    terminal.sees("3 rows").send(":upgrade").send(ENTER).sees("To version").send(ENTER);
+    terminal.sees("Apply this plan?").send("y").sees("v8");
+    terminal.send(":sync to").send(ENTER).sees("Catalog").send(&format!("thrift://127.0.0.1:{port}")).send(ENTER);
+    terminal.sees(&format!("Hive at thrift://127.0.0.1:{port}"));
 }
 
 #[test]

@@ -135,19 +135,33 @@ fn partition_changes(
     }
     let (is_url_encoded, replaced) =
         (snapshot.table.config.is_set(key::URL_ENCODE), snapshot.partitions_with_replaced_groups());
+    let all: Vec<_> = snapshot
+        .partitions()?
+        .iter()
+        .map(|path| (path.as_str(), entry.partition_values(path, is_url_encoded)))
+        .collect();
+    let mut folders: BTreeMap<Vec<String>, usize> = BTreeMap::new();
+    all.iter().flat_map(|(_, values)| values).for_each(|values| *folders.entry(values.clone()).or_default() += 1);
     let mut doubtful = BTreeMap::new();
-    for path in snapshot.partitions()? {
-        let values = entry.partition_values(path, is_url_encoded);
+    for (path, values) in all {
         // Only a replace commit empties a partition, so most need no listing.
-        if replaced.contains(path.as_str()) || !values.as_ref().is_ok_and(|values| listed.remove(values)) {
-            doubtful.insert(path.as_str(), values);
+        if replaced.contains(path) || !values.as_ref().is_ok_and(|values| folders[values] == 1 && listed.remove(values))
+        {
+            doubtful.insert(path, values);
         }
     }
     let slices = snapshot.slices_in(&doubtful.keys().collect::<Vec<_>>())?;
     let live: BTreeSet<&str> = slices.iter().map(|slice| slice.group.partition.as_str()).collect();
-    let mut added = Vec::new();
+    let (mut added, mut taken) = (Vec::new(), BTreeMap::new());
     for (path, values) in doubtful.into_iter().filter(|(path, _)| live.contains(path)) {
         let values = values?;
+        if let Some(other) = taken.insert(values.clone(), path) {
+            return Err(err!(
+                Invalid,
+                "the folders {other} and {path} would be one partition in Hive, which would then lack the rows of one"
+            )
+            .hint("give their rows one spelling with UPDATE, and drop the partition that is left empty"));
+        }
         if !listed.remove(&values) {
             added.push(Partition { values, location: format!("{}/{path}", entry.location) });
         }

@@ -6,6 +6,7 @@ use arrow::datatypes::{DataType, Decimal128Type, DecimalType, TimeUnit};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use chrono::{DateTime, SecondsFormat};
 use serde_json::Value as Json;
+use serde_json::value::RawValue;
 
 use crate::format::schema::{Kind, TableSchema};
 
@@ -29,6 +30,9 @@ pub enum Spelling {
     Base64Decimal(Option<i8>),
     /// MySQL's way to say that there is no date.
     MaybeZeroDate,
+    Base64,
+    /// Bytes as the characters with those numbers.
+    Latin1,
 }
 
 fn timestamp() -> DataType {
@@ -60,24 +64,28 @@ fn by_logical_name(name: &str, parameters: &Json) -> Option<Declared> {
     Some(Declared { data_type, spelling })
 }
 
+fn of_connect_field(field: &Json) -> Option<Declared> {
+    let plain = |data_type| Some(Declared { data_type, spelling: Spelling::Plain });
+    let named = field["name"].as_str().and_then(|name| by_logical_name(name, &field["parameters"]));
+    named.or_else(|| match field["type"].as_str()? {
+        "int8" | "int16" | "int32" => plain(DataType::Int32),
+        "int64" => plain(DataType::Int64),
+        "float" | "float32" => plain(DataType::Float32),
+        "double" | "float64" => plain(DataType::Float64),
+        "boolean" => plain(DataType::Boolean),
+        "string" => plain(DataType::Utf8),
+        "bytes" => Some(Declared { data_type: DataType::Binary, spelling: Spelling::Base64 }),
+        "array" => of_connect_field(&field["items"])
+            .map(|item| Declared { data_type: DataType::new_list(item.data_type, true), ..item }),
+        _ => None,
+    })
+}
+
 /// From the `schema` beside a Debezium message's `payload`.
 pub fn of_connect(schema: &Json) -> Types {
     let fields = |of: &'_ Json| of["fields"].as_array().cloned().unwrap_or_default();
     let row = fields(schema).into_iter().find(|field| field["field"] == "after").unwrap_or_default();
-    let column = |field: Json| {
-        let plain = |data_type| Declared { data_type, spelling: Spelling::Plain };
-        let named = field["name"].as_str().and_then(|name| by_logical_name(name, &field["parameters"]));
-        let declared = named.or_else(|| match field["type"].as_str()? {
-            "int8" | "int16" | "int32" => Some(plain(DataType::Int32)),
-            "int64" => Some(plain(DataType::Int64)),
-            "float" | "float32" => Some(plain(DataType::Float32)),
-            "double" | "float64" => Some(plain(DataType::Float64)),
-            "boolean" => Some(plain(DataType::Boolean)),
-            "string" | "bytes" => Some(plain(DataType::Utf8)),
-            _ => None,
-        });
-        Some((field["field"].as_str()?.to_string(), declared?))
-    };
+    let column = |field: Json| Some((field["field"].as_str()?.to_string(), of_connect_field(&field)?));
     fields(&row).into_iter().filter_map(column).collect()
 }
 
@@ -105,8 +113,8 @@ pub fn of_avro(envelope: &TableSchema) -> Types {
             .as_str()
             .filter(|_| matches!(column.data_type.kind, Kind::Int | Kind::Long | Kind::String));
         let data_type = column.arrow_field().data_type().clone();
-        let plain = (!data_type.is_nested() && !data_type.is_binary())
-            .then_some(Declared { data_type, spelling: Spelling::Plain });
+        let item = if let DataType::List(item) = &data_type { item.data_type() } else { &data_type };
+        let plain = (!item.is_nested()).then_some(Declared { data_type, spelling: Spelling::Plain });
         Some((column.name.clone(), named.and_then(|name| by_logical_name(name, &Json::Null)).or(plain)?))
     });
     declared.collect()
@@ -126,6 +134,9 @@ pub fn of_mysql(spelled: &str) -> Declared {
         "decimal" | "numeric" if size(1).is_some() => decimal(size(1), size(2).unwrap_or(0) as i8),
         "date" => DataType::Date32,
         "datetime" | "timestamp" => timestamp(),
+        "binary" | "varbinary" | "tinyblob" | "blob" | "mediumblob" | "longblob" => {
+            return Declared { data_type: DataType::Binary, spelling: Spelling::Latin1 };
+        }
         _ => DataType::Utf8,
     };
     Declared { spelling: if data_type.is_temporal() { Spelling::MaybeZeroDate } else { Spelling::Plain }, data_type }
@@ -136,6 +147,16 @@ impl Spelling {
     pub fn respell(self, json: &str) -> Option<String> {
         let text = match self {
             Self::Plain => return None,
+            _ if json.starts_with('[') => {
+                let items: Vec<&RawValue> = serde_json::from_str(json).ok()?;
+                let respelled = items.iter().map(|item| self.respell(item.get()).unwrap_or_else(|| item.get().into()));
+                return Some(format!("[{}]", respelled.collect::<Vec<_>>().join(",")));
+            }
+            Self::Base64 => hex::encode(BASE64_STANDARD.decode(serde_json::from_str::<String>(json).ok()?).ok()?),
+            Self::Latin1 => {
+                let text: String = serde_json::from_str(json).ok()?;
+                hex::encode(text.chars().map(u8::try_from).collect::<Result<Vec<_>, _>>().ok()?)
+            }
             Self::MaybeZeroDate => return json.starts_with("\"0000-00-00").then(|| "null".into()),
             Self::Days => {
                 DateTime::from_timestamp(json.parse::<i64>().ok()?.checked_mul(86_400)?, 0)?.date_naive().to_string()

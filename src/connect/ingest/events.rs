@@ -36,8 +36,12 @@ pub struct Event<'a> {
     pub server: u64,
     /// Read from the table rather than from the log, so its position says little.
     pub is_snapshot: bool,
+    /// Debezium may then lack the old row.
+    pub is_update: bool,
     /// Rises with the log, but not strictly.
     pub time: Position,
+    /// When the database made the change, in the feed's own unit.
+    pub logged: u64,
     pub order: (u32, Position),
     debezium: Option<(String, Option<u64>, Origin)>,
 }
@@ -114,6 +118,11 @@ fn file_number(name: &str) -> Option<u64> {
     name.rsplit('.').next()?.parse().ok()
 }
 
+fn is_tombstone(value: &[u8]) -> bool {
+    let is_empty = |json: Json| json.is_null() || json == json!({"schema": null, "payload": null});
+    value.len() < 64 && serde_json::from_slice(value).is_ok_and(is_empty)
+}
+
 /// Canal and Maxwell give only the old values that changed.
 fn change<'a>(kind: &str, data: Image<'a>, old: Option<Image<'a>>) -> Change<'a> {
     if kind == "delete" {
@@ -133,7 +142,7 @@ impl<'a> Reader<'a> {
         let unread =
             |error: serde_json::Error| unlike(&error.to_string().replace(" at line 1 column", " at character"));
         match payload {
-            _ if value.trim_ascii() == b"null" => Ok(None),
+            _ if is_tombstone(value) => Ok(None),
             Payload::Canal => self.canal(serde_json::from_slice(value).map_err(unread)?, &unlike),
             Payload::Maxwell => maxwell(serde_json::from_slice(value).map_err(unread)?, &unlike),
             _ => self.debezium(serde_json::from_slice(value).map_err(unread)?, types, &unlike),
@@ -177,7 +186,9 @@ impl<'a> Reader<'a> {
                 .or(origin.lsn.as_u64().map(|lsn| [0, lsn, 0])),
             server: origin.server_id.unwrap_or(0),
             is_snapshot: op == "r",
+            is_update: op == "u",
             time: [ts_ms.unwrap_or(0), 0, 0],
+            logged: origin.ts_ms.unwrap_or(0),
             debezium: Some((op, ts_ms, origin)),
             ..Event::default()
         }))
@@ -234,6 +245,7 @@ fn maxwell<'a>(message: Maxwell<'a>, unlike: Unlike) -> Result<Option<Event<'a>>
         server: message.server_id.unwrap_or(0),
         is_snapshot: message.r#type == "bootstrap-insert",
         time: [message.ts.unwrap_or(0), message.xid.unwrap_or(0), row],
+        logged: message.ts.unwrap_or(0),
         ..Event::default()
     }))
 }

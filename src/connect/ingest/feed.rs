@@ -6,13 +6,13 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Schema};
 use rayon::prelude::*;
 
-use super::connect_types::{Declared, Spelling, Types};
+use super::connect_types::{Declared, Types};
 use super::events::{Change, Event, Image, Position, Reader};
 use super::payload::{Decoded, Payload};
-use super::{Message, Place, Rejects, plain};
+use super::{Message, Place, Rejects, plain, values};
 use crate::connect::Expected;
-use crate::error::{Result, err};
-use crate::format::merge_rule::UNAVAILABLE_VALUE;
+use crate::error::{Kind, Result, Within, err};
+use crate::format::options::INDEX_TYPE;
 use crate::format::schema::is_meta_column;
 use crate::write::{ACTION_COLUMN, RowAction};
 
@@ -22,7 +22,11 @@ pub struct FeedTarget {
     pub key_fields: Vec<String>,
     /// Empty where a key is found in any partition.
     pub partition_fields: Vec<String>,
+    /// The user has said that a key may be in several partitions, and so that no row moves unless an event shows it.
+    pub has_local_keys: bool,
     pub ordering_fields: Vec<String>,
+    /// The ordering value is the place in the log. Otherwise each event wins over the stored row.
+    pub follows_ordering: bool,
     /// The table keeps the stored value where a row has Debezium's mark for one that it could not read.
     pub fills_unavailable: bool,
 }
@@ -50,34 +54,46 @@ impl Selection {
     }
 }
 
+/// How far one partition has come.
+#[derive(Default)]
+struct Stream {
+    epoch: u32,
+    server: u64,
+    reached: Position,
+    logged: u64,
+}
+
 /// Orders by log position where every event has one. Otherwise each partition or file keeps its order, and time decides between them.
 fn sort(events: &mut [(&Message, Event)]) {
     let is_positioned = events.iter().all(|(_, event)| event.position.is_some() || event.is_snapshot);
-    let mut streams: HashMap<Place, (u32, u64, Position)> = HashMap::new();
+    let mut streams: HashMap<Place, Stream> = HashMap::new();
     for (message, event) in events.iter_mut() {
         let stream = match &message.place {
             Place::Offset { partition, .. } => Place::Offset { partition: *partition, offset: 0 },
             // Files come one after another, so they are one stream.
             _ => Place::File("".into()),
         };
-        let (epoch, server, last) = streams.entry(stream).or_default();
-        // After a failover the new server's log counts from its own start.
-        if event.server != 0 && ![0, event.server].contains(&std::mem::replace(server, event.server)) {
-            *epoch += 1;
+        let Stream { epoch, server, reached, logged } = streams.entry(stream).or_default();
+        let position = event.position.filter(|_| !event.is_snapshot);
+        // A log counts from its start again after a failover, and after a reset.
+        let has_failed_over =
+            event.server != 0 && ![0, event.server].contains(&std::mem::replace(server, event.server));
+        let was_reset = position.is_some_and(|[file, ..]| file < reached[0]) && event.logged > *logged;
+        if is_positioned && (has_failed_over || was_reset) {
+            (*epoch, *reached) = (*epoch + 1, Position::default());
         }
-        *last = match event.position {
-            Some(position) if is_positioned && !event.is_snapshot => position,
-            _ if is_positioned => *last,
-            _ => event.time.max(*last),
-        };
-        event.order = (*epoch * u32::from(is_positioned), *last);
+        let at = if is_positioned { position.unwrap_or(*reached) } else { event.time.max(*reached) };
+        (event.order, *reached, *logged) = ((*epoch, at), at.max(*reached), event.logged.max(*logged));
     }
     events.sort_by_key(|(_, event)| event.order);
 }
 
 struct Flattener<'a> {
+    payload: Payload,
     target: &'a FeedTarget,
-    expected: &'a Expected,
+    /// The table's columns.
+    stored: HashMap<&'a str, &'a DataType>,
+    unavailable_marks: Vec<String>,
 }
 
 fn value<'a>(image: &Image<'a>, path: &str) -> Option<&'a str> {
@@ -98,23 +114,19 @@ impl Flattener<'_> {
         for Change { before, after } in &event.changes {
             let differs =
                 |fields: &[String], before, after| fields.iter().any(|path| value(before, path) != value(after, path));
+            let names_its_row = |before: &Image| key_fields.iter().any(|path| value(before, path).is_some());
             match (before, after) {
                 (Some(before), Some(after))
                     if !differs(key_fields, before, after) && !differs(partition_fields, before, after) => {}
-                // An update need not say what the row was.
-                (Some(before), Some(_)) if key_fields.iter().all(|path| value(before, path).is_none()) => {}
-                (Some(before), _) => {
-                    let is_unknown = |path: &&String| value(before, path).is_none_or(|json| json == "\"\"");
-                    let is_bare = before
-                        .keys()
-                        .all(|name| is_unknown(&name) || key_fields.iter().any(|key| key.eq_ignore_ascii_case(name)));
-                    if let Some(field) = partition_fields.iter().find(is_unknown).filter(|_| is_bare) {
-                        return Err(err!(Invalid, "the old row has no {field}, so its partition is not known")
-                            .hint("have the database log whole rows, or add --global-key"));
-                    }
-                    rows.push(self.row(event, before, None, RowAction::Delete)?);
+                (Some(before), _) if after.is_none() || names_its_row(before) => rows.push(self.delete(event, before)?),
+                _ if event.is_update && !self.target.has_local_keys && self.may_move() => {
+                    return Err(err!(
+                        Blocked,
+                        "an update does not say where its row was, so a row that changes partition would be there twice"
+                    )
+                    .hint(format!("add --global-key, or -o {INDEX_TYPE}=SIMPLE if no row ever changes partition")));
                 }
-                (None, _) => {}
+                _ => {}
             }
             rows.extend(
                 after.as_ref().map(|after| self.row(event, after, before.as_ref(), RowAction::Upsert)).transpose()?,
@@ -123,41 +135,60 @@ impl Flattener<'_> {
         Ok(rows)
     }
 
+    fn is_key(&self, name: &str) -> bool {
+        self.target.key_fields.iter().any(|key| key.eq_ignore_ascii_case(name))
+    }
+
+    fn may_move(&self) -> bool {
+        self.target.partition_fields.iter().any(|field| !self.is_key(field))
+    }
+
+    fn stored(&self, name: &str) -> Option<&DataType> {
+        let any_case =
+            || self.stored.iter().find(|(stored, _)| stored.eq_ignore_ascii_case(name)).map(|(_, found)| found);
+        self.stored.get(name).or_else(any_case).copied()
+    }
+
+    fn delete(&self, event: &Event, before: &Image) -> Result<Vec<u8>> {
+        let is_unknown = |path: &&String| !self.is_key(path) && value(before, path).is_none_or(values::is_filler);
+        let is_bare = || before.keys().all(|name| is_unknown(&name) || self.is_key(name));
+        if let Some(field) = self.target.partition_fields.iter().find(is_unknown).filter(|_| is_bare()) {
+            return Err(err!(Invalid, "the old row has no {field}, so its partition is not known")
+                .hint("have the database log whole rows, or add --global-key"));
+        }
+        self.row(
+            event,
+            before,
+            None,
+            if self.target.follows_ordering { RowAction::OrderedDelete } else { RowAction::Delete },
+        )
+    }
+
     fn row(&self, event: &Event, image: &Image, before: Option<&Image>, action: RowAction) -> Result<Vec<u8>> {
         let mut row = format!("{{\"{ACTION_COLUMN}\":{}", action as u8).into_bytes();
         let mut add = |name: &str, json: &str| {
             row.push(b',');
             serde_json::to_writer(&mut row, name).map(|()| row.extend([b":", json.as_bytes()].concat()))
         };
-        let is_unavailable = |json: &str| json.trim_matches('"') == UNAVAILABLE_VALUE;
+        let is_unavailable = |json: &str| self.unavailable_marks.iter().any(|mark| mark == json);
         for (name, raw) in image.iter().filter(|(name, _)| !is_meta_column(name) && *name != ACTION_COLUMN) {
             let mut json = raw.get();
             if is_unavailable(json) && action == RowAction::Upsert {
                 match before.and_then(|before| value(before, name)).filter(|old| !is_unavailable(old)) {
                     Some(old) => json = old,
-                    None if self.target.fills_unavailable => {}
+                    None if self.target.fills_unavailable && json.starts_with('"') => {}
                     None => {
                         return Err(err!(Invalid, "the database did not log the unchanged value of {name}")
                             .hint("set REPLICA IDENTITY FULL on the source table"));
                     }
                 }
             }
-            let declared = event.types.as_ref().and_then(|types| types.get(name)).map(|declared| declared.spelling);
-            let stored = || self.expected.column(name).map(|column| column.data_type().clone());
-            let spelling = match declared {
-                // Hudi Streamer keeps Debezium's times as the numbers they come as.
-                Some(Spelling::Days | Spelling::Ticks(_)) if stored().is_some_and(|stored| stored.is_integer()) => {
-                    Spelling::Plain
-                }
-                Some(spelling) => spelling,
-                None if json.len() <= 6 && self.has_dates() && stored() == Some(DataType::Date32) => Spelling::Days,
-                None => Spelling::Plain,
-            };
-            add(name, spelling.respell(json).as_deref().unwrap_or(json))?;
+            let declared = event.types.as_ref().and_then(|types| types.get(name));
+            let respelled = values::respell(self.payload, json, declared, self.stored(name));
+            add(name, respelled.within(format_args!("column {name}"))?.as_deref().unwrap_or(json))?;
         }
         let is_wanted = |name: &str| {
-            self.target.ordering_fields.iter().any(|field| field == name)
-                || self.expected.schema.as_ref().is_some_and(|schema| schema.column(name).is_some())
+            self.target.ordering_fields.iter().any(|field| field == name) || self.stored.contains_key(name)
         };
         if EVENT_COLUMNS.iter().any(|name| is_wanted(name)) {
             for (name, json) in event.columns().into_iter().filter(|(name, _)| is_wanted(name)) {
@@ -166,14 +197,6 @@ impl Flattener<'_> {
         }
         row.push(b'}');
         Ok(row)
-    }
-
-    fn has_dates(&self) -> bool {
-        self.expected
-            .schema
-            .iter()
-            .flat_map(|schema| schema.arrow.fields())
-            .any(|field| field.data_type() == &DataType::Date32)
     }
 }
 
@@ -200,7 +223,10 @@ pub fn decode(
         }
     }
     sort(&mut events);
-    let (flattener, mut rows) = (Flattener { target, expected }, Vec::new());
+    let columns = expected.schema.iter().flat_map(|schema| schema.arrow.fields());
+    let stored = columns.map(|field| (field.name().as_str(), field.data_type())).collect();
+    let (flattener, mut rows) =
+        (Flattener { payload, target, stored, unavailable_marks: values::unavailable_marks() }, Vec::new());
     for (message, found) in
         events.par_iter().map(|(message, event)| (message, flattener.rows(event))).collect::<Vec<_>>()
     {
@@ -208,6 +234,7 @@ pub fn decode(
             Ok(found) => {
                 rows.extend(found.into_iter().map(|row| Message { place: message.place.clone(), value: row.into() }))
             }
+            Err(error) if error.kind == Kind::Blocked => return Err(error.within(&message.place)),
             Err(error) => _ = rejects.insert(message.place.clone(), error),
         }
     }
@@ -215,13 +242,18 @@ pub fn decode(
     declarations.dedup_by(|a, b| Arc::ptr_eq(a, b));
     let declared: HashMap<&String, &Declared> = declarations.into_iter().flat_map(|types| types.iter()).collect();
     let mut decoded = plain::decode(rows, expected, rejects);
-    let typed = |field: &Arc<Field>| match declared.get(field.name()).filter(|_| !field.data_type().is_nested()) {
-        Some(declared) => Field::clone(field).with_data_type(declared.data_type.clone()),
-        None => Field::clone(field),
+    let typed = |field: &Arc<Field>| match declared.get(field.name()) {
+        Some(declared) if declared.data_type.is_nested() || !field.data_type().is_nested() => {
+            Field::clone(field).with_data_type(declared.data_type.clone())
+        }
+        _ => Field::clone(field),
+    };
+    // A type that is only guessed from values widens nothing.
+    let is_known = |field: &Arc<Field>| {
+        declared.contains_key(field.name()) || field.name().starts_with('_') || field.data_type().is_nested()
     };
     let fields = decoded.input.schema.fields();
-    decoded.input.widens =
-        fields.iter().all(|field| declared.contains_key(field.name()) || field.name().starts_with('_'));
+    decoded.input.widens = fields.iter().all(is_known);
     decoded.input.schema = Arc::new(Schema::new(fields.iter().map(typed).collect::<Vec<_>>()));
     Ok(decoded)
 }

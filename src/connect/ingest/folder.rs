@@ -19,6 +19,8 @@ use crate::storage::{Entry, Storage};
 use crate::write::checkpoint::{self, Checkpoint, POSITION_KEYS};
 
 const FILES_KEY: &str = "lakedeck.checkpoint.files";
+/// Whose files those are. When another folder takes over, they are kept under `FILES_KEY` with this added.
+const FOLDER_KEY: &str = "lakedeck.checkpoint.folder";
 /// A file must stay as it is for this long.
 const QUIET: Duration = Duration::from_secs(1);
 const UNFINISHED: [&str; 6] = [".tmp", ".part", ".partial", ".crdownload", ".filepart", "._COPYING_"];
@@ -58,11 +60,17 @@ impl Folder {
         Ok(Self { storage, is_feed, waiting: HashMap::new(), goal: None })
     }
 
-    fn done(after: &Checkpoint, files: &[Entry]) -> Result<BTreeSet<u64>> {
+    fn id(&self) -> String {
+        format!("{:x}", twox_hash::XxHash64::oneshot(0, self.storage.location().as_bytes()))
+    }
+
+    fn done(&self, after: &Checkpoint, files: &[Entry]) -> Result<BTreeSet<u64>> {
         let position = checkpoint::value(after, POSITION_KEYS).unwrap_or("earliest");
         // The list names the position that it goes with, since a commit by Streamer leaves an older list behind.
-        let listed = after.get(FILES_KEY).and_then(|text| text.split_once(':')).filter(|(at, _)| *at == position);
-        if let Some(bytes) = listed.and_then(|(_, list)| BASE64_STANDARD.decode(list).ok()) {
+        let listed = |key: &str| after.get(key)?.split_once(':');
+        if let Some(latest) = listed(FILES_KEY).filter(|(at, _)| *at == position) {
+            let lists = [Some(latest), listed(&format!("{FILES_KEY}.{}", self.id()))].into_iter().flatten();
+            let bytes: Vec<u8> = lists.filter_map(|(_, list)| BASE64_STANDARD.decode(list).ok()).flatten().collect();
             return Ok(bytes.as_chunks().0.iter().copied().map(u64::from_be_bytes).collect());
         }
         let through_ms: i64 = if position == "earliest" { Ok(i64::MIN) } else { position.parse() }.map_err(|_| {
@@ -110,7 +118,7 @@ impl Source for Folder {
             file.size > 0 && !is_hidden(&file.name) && !UNFINISHED.iter().any(|end| file.name.ends_with(end))
         });
         files.sort_by(|a, b| (a.modified_ms, &a.name).cmp(&(b.modified_ms, &b.name)));
-        let done = Self::done(after, &files)?;
+        let done = self.done(after, &files)?;
         let (old, new): (Vec<&Entry>, Vec<&Entry>) = files.iter().partition(|file| done.contains(&fingerprint(file)));
         let since = |id| (id, self.waiting.get(&id).copied().unwrap_or_else(Instant::now));
         self.waiting = new.iter().copied().map(fingerprint).map(since).collect();
@@ -140,7 +148,14 @@ impl Source for Folder {
         let list = BASE64_STANDARD.encode(done.iter().flat_map(|id| id.to_be_bytes()).collect::<Vec<_>>());
         let mut checkpoint = after.clone();
         checkpoint::set(&mut checkpoint, POSITION_KEYS, &through_ms.to_string());
-        checkpoint.insert(FILES_KEY.into(), format!("{through_ms}:{list}"));
+        let last_files = checkpoint.insert(FILES_KEY.into(), format!("{through_ms}:{list}"));
+        if let Some((last, files)) = checkpoint.insert(FOLDER_KEY.into(), self.id()).zip(last_files)
+            && last != self.id()
+        {
+            checkpoint.insert(format!("{FILES_KEY}.{last}"), files);
+            // Emptied, since a commit takes over the keys that it lacks.
+            checkpoint.insert(format!("{FILES_KEY}.{}", self.id()), String::new());
+        }
         let parts = self.storage.map(&taken, |file| job.check().and_then(|()| self.part(file, bytes_max)))?;
         Ok(Some(Delivery { parts, checkpoint }))
     }

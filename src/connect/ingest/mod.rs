@@ -9,6 +9,7 @@ mod folder;
 mod kafka;
 mod payload;
 mod plain;
+mod values;
 
 use std::fmt;
 use std::sync::Arc;

@@ -21,6 +21,8 @@ pub enum Purpose {
     Clean,
     Savepoint(InstantTime),
     Import,
+    Sync,
+    Upgrade,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,6 +43,9 @@ pub enum Name {
     Key,
     Ordering,
     Partition,
+    Catalog,
+    Database,
+    Version,
 }
 
 pub enum Value {

@@ -41,6 +41,7 @@ impl Facts {
     }
 
     pub fn advance(&mut self, table: &Table, snapshot: &Result<Arc<Snapshot>>, waker: &Waker) {
+        self.usage.poll();
         let mut has_news = self.rows.poll();
         if self.figures.poll() {
             self.rows.outdate();
@@ -68,7 +69,6 @@ impl Facts {
 
     /// It lists every folder, so it is asked for only while its picture is on screen.
     pub fn read_usage(&mut self, session: &Session, table: &Arc<Table>, waker: &Waker) {
-        self.usage.poll();
         if self.usage.is_due() && self.figures.value.is_some() {
             let (context, table) = (session.engine(&Run::default()).context, table.clone());
             self.usage.start(waker, move |job| at_leisure(|| inspect::usage(&context.for_job(job), &table)));

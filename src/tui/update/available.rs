@@ -82,7 +82,10 @@ impl App {
                 let is_pending = table.timeline.pending().any(|plan| plan.action == format::Action::Compaction);
                 unless(is_pending, "no compaction is pending")
             }),
-            Change::Import | Change::Cluster | Change::Clean | Change::Archive | Change::Repair => None,
+            Change::Import | Change::Cluster | Change::Clean | Change::Archive | Change::Repair | Change::Sync => None,
+            Change::Upgrade => {
+                unless(table.config.version.0 < format::config::NEWEST_VERSION, "the table has the newest version")
+            }
             _ if !is_active => Some("select an instant on the active timeline"),
             Change::Rollback => {
                 unless(instant.is_some_and(|instant| instant.action.is_write()), "only a write can be rolled back")

@@ -5,14 +5,15 @@ use std::path::PathBuf;
 use crate::connect::export::{Format, write_file};
 use crate::engine::{Engine, Service};
 use crate::error::{Result, err};
-use crate::format::InstantTime;
+use crate::format::config::NEWEST_VERSION;
 use crate::format::options::{self, Options};
 use crate::format::properties::split_list;
+use crate::format::{InstantTime, Version};
 use crate::scan::View;
 use crate::services::cluster::ClusterOptions;
 use crate::services::compact::{CompactOptions, Steps};
 use crate::sql::{Run, Session};
-use crate::text::{count, names_secret, shell_word};
+use crate::text::{count, names_secret, shell_word, without_credentials};
 use crate::tui::actions::{Action, Change, Context};
 use crate::tui::state::{App, Entry, Field, Focused, Form, Name, Overlay, Purpose};
 use crate::tui::theme::Role;
@@ -85,6 +86,22 @@ impl App {
             Change::DeleteSavepoint => ("Delete a savepoint of", Service::DeleteSavepoint(time)),
             Change::Restore => ("Restore", Service::Restore(time)),
             Change::Import => return self.ask_import(),
+            Change::Sync => {
+                let fields = vec![
+                    Field::text(Name::Catalog, "Catalog", "", "thrift://… or jdbc:hive2://…, if the table names none"),
+                    Field::text(Name::Database, "Database", "", "optional"),
+                ];
+                return self.ask(Purpose::Sync, format!("Sync {name} to Hive"), fields);
+            }
+            Change::Upgrade => {
+                let now = self.table.views.as_ref().map_or(0, |views| views.table.config.version.0);
+                let later = (now + 1..=NEWEST_VERSION).filter(|version| Version(*version).is_writable());
+                return self.ask(
+                    Purpose::Upgrade,
+                    format!("Upgrade {name}"),
+                    vec![Field::one_of(Name::Version, "To version", later)],
+                );
+            }
             Change::Savepoint => {
                 let comment = Field::text(Name::Comment, "Comment", "", "optional");
                 return self.ask(Purpose::Savepoint(time.clone()), format!("Savepoint {time}"), vec![comment]);
@@ -121,6 +138,11 @@ impl App {
             Purpose::Open => self.open_location(form.path(Name::Folder)),
             Purpose::Export => self.export(form.path(Name::File).into(), form.chosen(Name::Existing) > 0)?,
             Purpose::Import => self.import(form)?,
+            Purpose::Sync => self.sync(form)?,
+            Purpose::Upgrade => {
+                let to = form.text(Name::Version).parse().map_err(|_| err!(Usage, "choose a version"))?;
+                self.serve("Upgrade", Service::Upgrade(Version(to)), settings);
+            }
             Purpose::Savepoint(time) => {
                 let service = Service::Savepoint { time: Some(time.clone()), comment: form.text(Name::Comment) };
                 self.serve("Savepoint", service, settings);
@@ -154,6 +176,27 @@ impl App {
         self.jobs.start(format!("{verb} {}", self.table.found.name), Some(command), None, move |run| {
             Ok(settings.engine(&session, run).serve(&storage, &service)?.message().into())
         });
+    }
+
+    fn sync(&mut self, form: &Form) -> Result<()> {
+        let (mut settings, catalog) = (Settings::default(), form.text(Name::Catalog));
+        let (mode, option, flag) = match catalog.starts_with("jdbc:") {
+            true => ("jdbc", options::SYNC_JDBC, "--jdbc"),
+            false => ("hms", options::SYNC_METASTORE, "--metastore"),
+        };
+        if !catalog.is_empty() {
+            settings.options.set(options::SYNC_MODE, mode)?;
+        }
+        settings.set(option, flag, &catalog)?;
+        settings.set(options::SYNC_DATABASE, "--database", &form.text(Name::Database))?;
+        let (session, storage) = (self.session.clone(), self.table.found.storage.clone());
+        let command = format!("lakedeck sync {}{}", shell_word(&storage.location()), settings.flags);
+        let command = Some(command).filter(|_| without_credentials(&catalog) == catalog && !names_secret(&catalog));
+        self.jobs.start(format!("Sync {}", self.table.found.name), command, None, move |run| {
+            let engine = settings.engine(&session, run);
+            Ok(engine.sync(&engine.open(&storage)?)?.join("; ").into())
+        });
+        Ok(())
     }
 
     pub(super) fn run_sql(&mut self) {

@@ -47,9 +47,9 @@ def test_large_files_inputs_and_exports(store):
 
 @pytest.mark.slow
 def test_our_own_suites(store):
-    names = ["scenarios::", "services::", "processes::", "model::", "streams::"]
+    names = ["scenarios::", "services::", "processes::", "model::", "streams::", "tui::journey_from"]
     # These copy folders, or name local paths inside their SQL.
-    local = ["a_copied_tables_plan", "flink_sql", "a_streaming_table"]
+    local = ["a_copied_tables_plan", "flink_sql"]
     line = ["cargo", "test", "--locked", "--test", "all", "--", *names, *(f"--skip={name}" for name in local)]
     line = [os.environ["TEST_BINARY"], *line[6:]] if "TEST_BINARY" in os.environ else line
     done = subprocess.run(
