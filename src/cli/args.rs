@@ -357,7 +357,7 @@ pub struct TailArgs {
     pub since: Option<InstantTime>,
     /// Keep the position in this file, and go on from it if it exists
     #[arg(long, value_name = "FILE")]
-    pub position: Option<PathBuf>,
+    pub position: Option<String>,
     /// Print inserts, updates and deletes as diff does, instead of the written rows
     #[arg(long)]
     pub changes: bool,

@@ -1,7 +1,5 @@
 //! `tail`: prints a table's changes as they are committed.
 
-use std::io::Write;
-use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -10,28 +8,62 @@ use serde::{Deserialize, Serialize};
 
 use super::args::TailArgs;
 use super::console::Console;
-use crate::error::{Kind, Result, Within, err, optional};
+use crate::error::{Kind, Result, err, optional};
 use crate::inspect::{Rows, changes_to_apply};
 use crate::job::Job;
 use crate::scan::{Position, Scan, Start, as_stream};
+use crate::storage::{Put, Storage};
 use crate::table::Table;
 use crate::write::Context;
 
 #[derive(Serialize, Deserialize)]
 struct Saved {
     table: String,
+    #[serde(default)]
+    location: Option<String>,
     #[serde(flatten)]
     position: Position,
 }
 
-fn load(path: &Path, table: &Table) -> Result<Option<Position>> {
-    let Some(content) = optional(std::fs::read(path).within(path.display()))? else { return Ok(None) };
-    match serde_json::from_slice::<Saved>(&content) {
-        Ok(saved) if saved.table == table.config.name => Ok(Some(saved.position)),
-        _ => {
-            Err(err!(Invalid, "{} is not a position in {}", path.display(), table.config.name)
-                .hint("give another file"))
+/// A file that keeps a position, on any store.
+struct PositionFile {
+    folder: Storage,
+    name: String,
+}
+
+impl PositionFile {
+    fn at(location: &str) -> Result<Self> {
+        let file = Storage::open(location)?;
+        let (folder, name) = file.parent().ok_or_else(|| err!(Usage, "--position needs a file's name"))?;
+        Ok(Self { folder, name: name.into() })
+    }
+
+    fn load(&self, table: &Table) -> Result<Option<Position>> {
+        let Some(content) = optional(self.folder.read(&self.name))? else { return Ok(None) };
+        // Tables can share a name, and a table can be moved.
+        let is_here =
+            |saved: &Saved| saved.location.as_ref().is_none_or(|location| *location == table.storage.location());
+        match serde_json::from_slice::<Saved>(&content) {
+            Ok(saved) if saved.table == table.config.name && (is_here(&saved) || saved.position.is_in(table)?) => {
+                Ok(Some(saved.position))
+            }
+            _ => Err(err!(
+                Invalid,
+                "{} is not a position in {}",
+                self.folder.locate(&self.name),
+                table.storage.location()
+            )
+            .hint("give another file")),
         }
+    }
+
+    fn save(&self, table: &Table, position: &Position) -> Result<()> {
+        let saved = Saved {
+            table: table.config.name.clone(),
+            location: Some(table.storage.location()),
+            position: position.clone(),
+        };
+        self.folder.put(&self.name, serde_json::to_string(&saved)? + "\n", Put::Replace)
     }
 }
 
@@ -39,6 +71,7 @@ struct Tail {
     args: TailArgs,
     table: Arc<Table>,
     job: Job,
+    file: Option<PositionFile>,
     /// Where the rows in hand lead, and where the last that were printed did.
     position: Position,
     saved: Option<Position>,
@@ -62,21 +95,10 @@ impl Tail {
     }
 
     fn save(&mut self) -> Result<()> {
-        let Some(path) = self.args.position.as_ref().filter(|_| self.saved.as_ref() != Some(&self.position)) else {
-            return Ok(());
-        };
-        let write = || {
-            let mut draft = tempfile::NamedTempFile::new_in(std::path::absolute(path)?.with_file_name(""))?;
-            serde_json::to_writer(
-                &mut draft,
-                &Saved { table: self.table.config.name.clone(), position: self.position.clone() },
-            )?;
-            writeln!(draft)?;
-            draft.as_file().sync_all()?;
-            draft.persist(path).map_err(|error| error.error)
-        };
-        write().within(path.display())?;
-        self.saved = Some(self.position.clone());
+        if let Some(file) = self.file.as_ref().filter(|_| self.saved.as_ref() != Some(&self.position)) {
+            file.save(&self.table, &self.position)?;
+            self.saved = Some(self.position.clone());
+        }
         Ok(())
     }
 
@@ -108,10 +130,11 @@ impl Tail {
 
 pub fn run(context: &Context, args: TailArgs, console: &Console) -> Result<()> {
     let table = super::browse::open(context, &args.table)?;
-    let saved = args.position.as_ref().map(|path| load(path, &table)).transpose()?.flatten();
+    let file = args.position.as_deref().map(PositionFile::at).transpose()?;
+    let saved = file.as_ref().map(|file| file.load(&table)).transpose()?.flatten();
     let start = args.since.clone().map_or(Start::Latest, Start::After);
     let position = saved.clone().map_or_else(|| Position::at(&table, &start), Ok)?;
-    let mut tail = Tail { args, table, job: context.job.clone(), position, saved, rows: None, has_ended: false };
+    let mut tail = Tail { args, table, job: context.job.clone(), file, position, saved, rows: None, has_ended: false };
     // Before any row, so that a crash in the first increment does not move the start.
     tail.save()?;
     tail.look()?;

@@ -289,10 +289,11 @@ impl PartitionPaths {
 }
 
 /// Refuses a partition path that would leave the table, enter its `.hoodie`, or name one folder in two ways.
-pub fn check_partition_path(path: &str) -> Result<()> {
+pub fn check_partition_path(path: &str, allows_colons: bool) -> Result<()> {
     let unfit =
         |segment: &str| matches!(segment, "" | "." | "..") || segment.starts_with(".hoodie") || segment.len() > 255;
-    if !path.is_empty() && (path.split('/').any(unfit) || path.contains(char::is_control)) {
+    let is_forbidden = |next: char| next.is_control() || (next == ':' && !allows_colons);
+    if !path.is_empty() && (path.split('/').any(unfit) || path.contains(is_forbidden)) {
         return Err(err!(Invalid, "the partition value `{path}` cannot name a folder inside the table").hint(format!(
             "change the value, or create the table with -o {}=true -o {}=true",
             key::HIVE_STYLE,

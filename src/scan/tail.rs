@@ -86,6 +86,11 @@ impl Position {
         Ok(position)
     }
 
+    /// Whether the table has any of the commits that were read, or none was.
+    pub fn is_in(&self, table: &Table) -> Result<bool> {
+        Ok(self.read.is_empty() || table.all_instants()?.iter().any(|instant| self.read.contains(&instant.time)))
+    }
+
     fn trimmed(mut self, table: &Table, first_due: Option<&InstantTime>) -> Self {
         let recent = self.read.iter().rev().take(RECENT_COMMITS).next_back();
         let pending = table.timeline.pending().find(|instant| instant.action.is_write()).map(|instant| &instant.time);

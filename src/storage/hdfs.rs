@@ -21,8 +21,8 @@ use crate::process::THIS_PROCESS;
 const BUFFER_BYTES: usize = 4 << 20;
 const DRAFT_PREFIX: &str = ".lakedeck.";
 const OPEN_FILE_PATIENCE: Duration = Duration::from_secs(30);
-/// The client's own default keeps trying for minutes.
-const FAILOVERS: (&str, &str) = ("dfs.client.failover.max.attempts", "4");
+/// With the client's own, a silent NameNode is tried for half an hour.
+const DEFAULTS: [(&str, &str); 2] = [("dfs.client.failover.max.attempts", "4"), ("ipc.client.rpc-timeout.ms", "30000")];
 
 #[derive(Debug, Clone)]
 pub struct HdfsStore {
@@ -89,7 +89,7 @@ impl HdfsStore {
         let endpoint = if origin.ends_with("://") { settings.get("fs.defaultFS") } else { Some(origin) };
         let endpoint = endpoint.ok_or_else(|| unusable(&"no host is given, and fs.defaultFS is not set"))?;
         let builder = ClientBuilder::new().with_url(endpoint).with_io_runtime(runtime()?.handle().clone());
-        let client = builder.with_config(settings.get(FAILOVERS.0).is_none().then_some(FAILOVERS)).build();
+        let client = builder.with_config(DEFAULTS.into_iter().filter(|(key, _)| settings.get(key).is_none())).build();
         let client = Arc::new(client.map_err(|error| unusable(&error))?);
         Ok(Self { client, origin: origin.into(), endpoint: endpoint.into(), drafts: None })
     }
@@ -223,6 +223,10 @@ impl Store for HdfsStore {
             Some((Entry { name: join(folder, &entry.name), ..entry }, maker))
         };
         Ok(self.list(folder, true)?.into_iter().filter_map(draft).collect())
+    }
+
+    fn allows_colons(&self) -> bool {
+        false
     }
 
     fn is_distant(&self) -> bool {

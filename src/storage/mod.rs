@@ -98,6 +98,10 @@ pub trait Store: Debug + Send + Sync {
     fn swapping(&self) -> Option<&dyn Swap> {
         None
     }
+    /// In the names of files and folders.
+    fn allows_colons(&self) -> bool {
+        true
+    }
     /// Whether a call spends its time waiting for a network.
     fn is_distant(&self) -> bool {
         false
@@ -168,6 +172,10 @@ impl Storage {
 
     pub fn is_distant(&self) -> bool {
         self.store.is_distant()
+    }
+
+    pub fn allows_colons(&self) -> bool {
+        self.store.allows_colons()
     }
 
     pub fn can_swap(&self) -> bool {

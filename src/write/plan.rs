@@ -119,6 +119,7 @@ impl WritePlan {
             intent,
             has_partitions,
             needs_ordering,
+            allows_colons: snapshot.table.storage.allows_colons(),
             bad_rows: bad_rows.as_deref(),
         };
         let combines = stager.columns.fields().len() < schema.columns.len()

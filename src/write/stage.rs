@@ -119,6 +119,7 @@ pub struct Stager<'a> {
     /// A file of keys to delete need not name partitions.
     pub has_partitions: bool,
     pub needs_ordering: bool,
+    pub allows_colons: bool,
     pub bad_rows: Option<&'a parking_lot::Mutex<Vec<BadRow>>>,
 }
 
@@ -374,7 +375,8 @@ impl Stager<'_> {
         for (path, id) in paths.ids {
             let entries = &by_path[id as usize];
             let Some(first) = entries.first() else { continue };
-            check_partition_path(&path).map_err(|error| origin.refuse(first.row as usize, error))?;
+            check_partition_path(&path, self.allows_colons)
+                .map_err(|error| origin.refuse(first.row as usize, error))?;
             let seqnos: ArrayRef = match seqnos {
                 Some(seqnos) => {
                     let seqno = |entry: &&Entry| {

@@ -190,6 +190,15 @@ fn two_folders_feed_one_table() {
         s.file(&format!("{folder}/{n}.csv"), format!("n\n{n}")).line(&format!("ingest t --watch {folder} --once")).ok();
     }
     assert_eq!(s.rows("t", "SELECT n FROM t"), ["0", "1", "2", "3"]);
+    std::fs::rename(s.path("b"), s.path("moved")).unwrap();
+    let told = s
+        .file("moved/4.csv", "n\n4")
+        .line("ingest t --watch moved --once")
+        .fails(1, &["3.csv", "another folder"])
+        .stderr;
+    let flag = told.split_once("here, add ").unwrap().1.split_once(';').unwrap().0;
+    s.line(&format!("ingest t --watch moved --once {flag}")).ok();
+    assert_eq!(s.rows("t", "SELECT n FROM t"), ["0", "1", "2", "3", "4"]);
 }
 
 /// A table's columns and settings if it exists, the flags, each run's messages, and the rows or the error's words.
@@ -232,6 +241,9 @@ fn events_that_say_little_leave_no_wrong_row() {
     let mysql = |file: u32, ts_ms: u32, n| json!({"op": "c", "after": row(n, 1), "source": {"file": format!("bin.{file}"), "pos": 4, "ts_ms": ts_ms}});
     let interleaved =
         vec![postgres("c", 9, row(1, 1)), postgres("c", 5, json!({"id": 2})), postgres("r", 0, row(2, 1))];
+    let overlapping = [("c", 500, 10, 1), ("r", 0, 11, 2), ("c", 400, 12, 3), ("c", 410, 12, 4)];
+    let overlapping = overlapping
+        .map(|(op, lsn, ts_ms, n)| json!({"op": op, "after": row(n, 1), "source": {"lsn": lsn, "ts_ms": ts_ms}}));
     let untold = json!({"id": 1, "n": ["__debezium_unavailable_value"]});
     check_feeds(vec![
         (LOCAL, "debezium", after_insert(postgres("u", 400, row(2, 2))), Err("--global-key")),
@@ -241,6 +253,13 @@ fn events_that_say_little_leave_no_wrong_row() {
         ("", "debezium --ordering _event_lsn", after_insert(postgres("d", 250, json!({"id": 1}))), Ok("1,1,1,300")),
         ("", "debezium --ordering _event_lsn --type mor", after_insert(postgres("d", 350, json!({"id": 1}))), Ok("")),
         ("", "debezium", vec![interleaved], Ok("1,2,1 2,,")),
+        ("", "debezium", vec![overlapping.into()], Ok("1,4,1")),
+        (
+            LOCAL,
+            "maxwell",
+            ["insert", "delete"].map(|kind| vec![json!({"type": kind, "data": row(0, 0)})]).into(),
+            Ok(""),
+        ),
         (
             "",
             "debezium",
@@ -288,7 +307,7 @@ fn a_feeds_values_are_kept_or_refused() {
         ("(id int, v decimal(9, 2)) USING hudi", "debezium", bare(json!("+123")), Err("schemas.enable")),
     ]);
     let s = watched();
-    s.file("in/a.jsonl", r#"{"type":"insert","data":{"id":1,"v":1234567890.123456789}}"#);
+    s.file("in/a.jsonl", r#"{"type":"insert","data":{"id":1,"v":99999999999999.99,"w":0.30000000000000004}}"#);
     ingest(&s, "--key id --payload maxwell").ok();
-    assert_eq!(s.rows("t", "SELECT v FROM t"), ["1234567890.123456789"]);
+    assert_eq!(s.rows("t", "SELECT v, w * 2 FROM t"), ["99999999999999.99,0.6000000000000001"]);
 }

@@ -73,6 +73,8 @@ fn tail_resumes_from_its_position_across_compaction_and_archival() {
         assert_eq!(tail("--position at"), "3 4 5 6 7");
         s.sql("t", "DELETE FROM t WHERE id = 1").ok();
         assert_eq!(tail("--position at --changes"), "\"delete\"");
+        s.file("in.csv", "id\n1").line("write elsewhere/t in.csv").ok();
+        s.line("tail elsewhere/t --once --position at").fails(1, &["not a position"]);
         s.file("other", "{}").line("tail t --once --position other").fails(1, &["not a position"]);
     }
 }

@@ -9,7 +9,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
 use super::{Delivery, Part, Place, Rejects};
-use crate::error::{Result, Within};
+use crate::error::{Result, Within, err};
+use crate::storage::url_parts;
 
 pub struct DeadLetters {
     pub name: String,
@@ -25,6 +26,9 @@ fn digest(line: &[u8]) -> u64 {
 impl DeadLetters {
     pub fn open(path: &Path) -> Result<Self> {
         let name = path.display().to_string();
+        if url_parts(&name).is_some() {
+            return Err(err!(Usage, "the dead-letter file is appended to, so it must be local").hint("give a path"));
+        }
         let mut file = File::options().read(true).append(true).create(true).open(path).within(&name)?;
         let (mut listed, mut line, mut is_torn) = (HashSet::new(), Vec::new(), false);
         let mut reader = BufReader::new(&file);

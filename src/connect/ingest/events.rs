@@ -38,6 +38,7 @@ pub struct Event<'a> {
     pub is_snapshot: bool,
     /// Debezium may then lack the old row.
     pub is_update: bool,
+    pub is_postgres: bool,
     /// Rises with the log, but not strictly.
     pub time: Position,
     /// When the database made the change, in the feed's own unit.
@@ -63,6 +64,7 @@ struct Envelope<'a> {
 
 #[derive(Deserialize, Default)]
 struct Origin {
+    connector: Option<String>,
     name: Option<String>,
     db: Option<String>,
     schema: Option<String>,
@@ -187,6 +189,7 @@ impl<'a> Reader<'a> {
             server: origin.server_id.unwrap_or(0),
             is_snapshot: op == "r",
             is_update: op == "u",
+            is_postgres: origin.lsn.is_u64() || origin.connector.as_deref() == Some("postgresql"),
             time: [ts_ms.unwrap_or(0), 0, 0],
             logged: origin.ts_ms.unwrap_or(0),
             debezium: Some((op, ts_ms, origin)),

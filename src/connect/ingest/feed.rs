@@ -61,6 +61,31 @@ struct Stream {
     server: u64,
     reached: Position,
     logged: u64,
+    /// The last event's own position, if it was placed at `reached` instead.
+    overtaken: Option<Position>,
+}
+
+impl Stream {
+    fn place(&mut self, event: &Event, is_positioned: bool) -> (u32, Position) {
+        let has_failed_over =
+            event.server != 0 && ![0, event.server].contains(&std::mem::replace(&mut self.server, event.server));
+        let position = event.position.filter(|_| !event.is_snapshot);
+        let goes_on = event.logged == self.logged && self.overtaken.is_some() && self.overtaken <= position;
+        let is_newer_yet_behind =
+            position.is_some_and(|at| at < self.reached) && (event.logged > self.logged || goes_on);
+        // A binlog counts from its start again after a failover or a reset. In PostgreSQL's, transactions overlap.
+        if is_positioned && (has_failed_over || (is_newer_yet_behind && !event.is_postgres)) {
+            (self.epoch, self.reached) = (self.epoch + 1, Position::default());
+        }
+        self.overtaken = position.filter(|_| is_newer_yet_behind && event.is_postgres);
+        let at = match position {
+            _ if !is_positioned => event.time.max(self.reached),
+            Some(position) if self.overtaken.is_none() => position,
+            _ => self.reached,
+        };
+        (self.reached, self.logged) = (self.reached.max(at), self.logged.max(event.logged));
+        (self.epoch, at)
+    }
 }
 
 /// Orders by log position where every event has one. Otherwise each partition or file keeps its order, and time decides between them.
@@ -73,17 +98,7 @@ fn sort(events: &mut [(&Message, Event)]) {
             // Files come one after another, so they are one stream.
             _ => Place::File("".into()),
         };
-        let Stream { epoch, server, reached, logged } = streams.entry(stream).or_default();
-        let position = event.position.filter(|_| !event.is_snapshot);
-        // A log counts from its start again after a failover, and after a reset.
-        let has_failed_over =
-            event.server != 0 && ![0, event.server].contains(&std::mem::replace(server, event.server));
-        let was_reset = position.is_some_and(|[file, ..]| file < reached[0]) && event.logged > *logged;
-        if is_positioned && (has_failed_over || was_reset) {
-            (*epoch, *reached) = (*epoch + 1, Position::default());
-        }
-        let at = if is_positioned { position.unwrap_or(*reached) } else { event.time.max(*reached) };
-        (event.order, *reached, *logged) = ((*epoch, at), at.max(*reached), event.logged.max(*logged));
+        event.order = streams.entry(stream).or_default().place(event, is_positioned);
     }
     events.sort_by_key(|(_, event)| event.order);
 }
@@ -150,7 +165,8 @@ impl Flattener<'_> {
     }
 
     fn delete(&self, event: &Event, before: &Image) -> Result<Vec<u8>> {
-        let is_unknown = |path: &&String| !self.is_key(path) && value(before, path).is_none_or(values::is_filler);
+        let is_filler = |json| event.is_postgres && values::is_filler(json);
+        let is_unknown = |path: &&String| !self.is_key(path) && value(before, path).is_none_or(is_filler);
         let is_bare = || before.keys().all(|name| is_unknown(&name) || self.is_key(name));
         if let Some(field) = self.target.partition_fields.iter().find(is_unknown).filter(|_| is_bare()) {
             return Err(err!(Invalid, "the old row has no {field}, so its partition is not known")

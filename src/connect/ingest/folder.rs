@@ -15,8 +15,8 @@ use crate::connect::files::is_hidden;
 use crate::connect::{InputFile, json};
 use crate::error::{Result, Within, err};
 use crate::job::Job;
-use crate::storage::{Entry, Storage};
-use crate::write::checkpoint::{self, Checkpoint, POSITION_KEYS};
+use crate::storage::{Entry, Storage, url_parts};
+use crate::write::checkpoint::{self, Checkpoint, POSITION_KEYS, RESET_KEYS};
 
 const FILES_KEY: &str = "lakedeck.checkpoint.files";
 /// Whose files those are. When another folder takes over, they are kept under `FILES_KEY` with this added.
@@ -61,17 +61,40 @@ impl Folder {
     }
 
     fn id(&self) -> String {
-        format!("{:x}", twox_hash::XxHash64::oneshot(0, self.storage.location().as_bytes()))
+        let location = self.storage.location();
+        format!(
+            "{:x}",
+            twox_hash::XxHash64::oneshot(0, url_parts(&location).map_or(&*location, |(_, rest)| rest).as_bytes())
+        )
     }
 
     fn done(&self, after: &Checkpoint, files: &[Entry]) -> Result<BTreeSet<u64>> {
         let position = checkpoint::value(after, POSITION_KEYS).unwrap_or("earliest");
         // The list names the position that it goes with, since a commit by Streamer leaves an older list behind.
-        let listed = |key: &str| after.get(key)?.split_once(':');
-        if let Some(latest) = listed(FILES_KEY).filter(|(at, _)| *at == position) {
-            let lists = [Some(latest), listed(&format!("{FILES_KEY}.{}", self.id()))].into_iter().flatten();
-            let bytes: Vec<u8> = lists.filter_map(|(_, list)| BASE64_STANDARD.decode(list).ok()).flatten().collect();
-            return Ok(bytes.as_chunks().0.iter().copied().map(u64::from_be_bytes).collect());
+        let listed = |key: &str| {
+            let (at, list) = after.get(key)?.split_once(':')?;
+            let bytes = BASE64_STANDARD.decode(list).ok()?;
+            Some((at, bytes.as_chunks().0.iter().copied().map(u64::from_be_bytes).collect::<BTreeSet<_>>()))
+        };
+        let is_last = after.get(FOLDER_KEY).is_none_or(|last| *last == self.id());
+        match (listed(FILES_KEY).filter(|(at, _)| *at == position), listed(&format!("{FILES_KEY}.{}", self.id()))) {
+            (Some((_, own)), _) if is_last => return Ok(own),
+            (Some(_), Some((_, own))) => return Ok(own),
+            (Some((_, others)), None) if checkpoint::value(after, RESET_KEYS) != Some(position) => {
+                let Some(alike) = files.iter().rfind(|file| others.contains(&fingerprint(file))) else {
+                    return Ok(BTreeSet::new());
+                };
+                return Err(err!(
+                    Blocked,
+                    "{} has the name, size and time of a file that was ingested from another folder",
+                    self.storage.locate(&alike.name)
+                )
+                .hint(format!(
+                    "if that folder was moved here, add --checkpoint {}; if not, add --checkpoint earliest",
+                    alike.modified_ms
+                )));
+            }
+            _ => {}
         }
         let through_ms: i64 = if position == "earliest" { Ok(i64::MIN) } else { position.parse() }.map_err(|_| {
             err!(Invalid, "the checkpoint {position} is not a position in a folder")

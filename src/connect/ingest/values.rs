@@ -8,8 +8,8 @@ use super::payload::Payload;
 use crate::error::{Result, err};
 use crate::format::merge_rule::UNAVAILABLE_VALUE;
 
-/// No double is printed with more.
-const DOUBLE_DIGITS: usize = 17;
+/// A double keeps any number of so many.
+const DOUBLE_DIGITS: usize = 15;
 /// The mark of an unavailable value, in an array of UUIDs.
 const UNAVAILABLE_UUID: &str = "b68a35a7-17ad-35b3-af2a-ae46edb4545a";
 
@@ -29,11 +29,11 @@ pub fn is_filler(json: &str) -> bool {
 }
 
 fn has_more_digits_than_a_double(json: &str) -> bool {
-    let digits = || json.replace(['-', '.'], "").trim_matches('0').len();
-    json.len() > DOUBLE_DIGITS
-        && json.contains('.')
-        && json.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'-' | b'.'))
-        && digits() > DOUBLE_DIGITS
+    let exact = json.trim_end_matches('0');
+    let Some((_, fraction)) = exact.split_once('.').filter(|_| exact.len() > DOUBLE_DIGITS + 1) else { return false };
+    let is_rounded =
+        |value: f64| value.to_string() != exact && format!("{value:.*}", fraction.len()) != exact.trim_end_matches('.');
+    !json.contains(['e', 'E']) && json.parse().is_ok_and(is_rounded)
 }
 
 /// `None` if it does already. `stored` is the type of the table's column, if it has one.

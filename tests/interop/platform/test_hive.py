@@ -1,13 +1,10 @@
 """Syncing to a real Hive, and reading our files through it."""
 
-import json
 import re
-import time
-import urllib.request
 
 import pytest
 from harness import jvm, spark
-from tools import attempt, fails, lakedeck, unique
+from tools import attempt, fails, lakedeck, trino_rows, unique
 
 MODES = {
     "hms": ["--metastore", "thrift://127.0.0.1:9083"],
@@ -120,14 +117,5 @@ def test_trino_reads_our_files(trino, tmp_path, kind, suffix):
     if kind == "mor":
         lakedeck("compact", path, "--yes")
     lakedeck("sync", path, *MODES["hms"])
-    query = f"SELECT id, v, price, p FROM hudi.default.{name}{suffix} ORDER BY id".encode()
-    request, found = (
-        urllib.request.Request("http://127.0.0.1:8080/v1/statement", query, {"X-Trino-User": "lakedeck"}),
-        [],
-    )
-    while request:
-        answer = json.load(urllib.request.urlopen(request))
-        assert "error" not in answer, answer["error"]["message"]
-        request, found = answer.get("nextUri"), found + answer.get("data", [])
-        time.sleep(0.05)
+    found = trino_rows(f"SELECT id, v, price, p FROM hudi.default.{name}{suffix} ORDER BY id")
     assert found == [[1, "b", "1.50", "x"], [2, "a", "2.00", "y"]]

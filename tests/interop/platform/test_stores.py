@@ -82,10 +82,23 @@ def test_a_log_that_is_open_for_appending_is_never_read_in_part(hdfs):
     assert rows(folder, "SELECT v FROM t") == [(2,)]
 
 
+def test_a_value_that_hdfs_cannot_name_is_a_bad_record(hdfs, tmp_path):
+    folder = f"{hdfs[0]}/{unique('colon')}"
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/a.csv").write_text("id,p\n1,noon\n2,at 12:00\n")
+    ingest = ["ingest", f"{folder}/t", "--watch", tmp_path / "in", "--once", "--partition-by", "p"]
+    fails(1, ["row 2", "cannot name a folder"], *ingest)
+    lakedeck(*ingest, "--dead-letter", tmp_path / "dead")
+    tail = ["tail", f"{folder}/t", "--once", "--position", f"{folder}/position"]
+    assert [[row["id"] for row in lakedeck(*tail)] for _ in range(2)] == [[1], []]
+
+
 def test_only_drafts_of_dead_processes_are_removed(hdfs):
     folder = f"{hdfs[0]}/{unique('drafts')}"
     lakedeck("sql", folder, "-c", "CREATE TABLE t USING hudi AS SELECT 1 AS id")
-    old, new = (jvm.org.apache.hadoop.fs.Path(f"{folder}/t/.hoodie/.aux/lakedeck/.lakedeck.0-1-1.{n}.tmp") for n in "ab")
+    old, new = (
+        jvm.org.apache.hadoop.fs.Path(f"{folder}/t/.hoodie/.aux/lakedeck/.lakedeck.0-1-1.{n}.tmp") for n in "ab"
+    )
     files = old.getFileSystem(spark._jsc.hadoopConfiguration())
     assert files.createNewFile(old) and files.createNewFile(new)
     files.setTimes(old, int(time.time() - 600) * 1000, -1)

@@ -7,11 +7,13 @@ import json
 import os
 import socket
 import subprocess
+import time
 import urllib.request
 import uuid
 from pathlib import Path
 
 ENGINES = Path(__file__).parent.parent / "engines"
+TRINO = "http://127.0.0.1:8080/v1/statement"
 AZURE = {
     "AZURE_STORAGE_ENDPOINT": "http://127.0.0.1:10100/lakedeck",
     "AZURE_STORAGE_ACCOUNT_KEY": base64.b64encode(b"lakedeck-secret").decode(),
@@ -65,6 +67,19 @@ def create_container():
     headers["Authorization"] = f"SharedKey lakedeck:{signature}"
     urllib.request.urlopen(urllib.request.Request(url, headers=headers, method="PUT"))
     return name
+
+
+def trino_rows(query, tries=60):
+    request, found = urllib.request.Request(TRINO, query.encode(), {"X-Trino-User": "lakedeck"}), []
+    while request:
+        answer = json.load(urllib.request.urlopen(request))
+        # A new server takes queries before it has announced itself as a worker.
+        if answer.get("error", {}).get("errorName") == "NO_NODES_AVAILABLE" and tries:
+            time.sleep(1)
+            return trino_rows(query, tries - 1)
+        assert "error" not in answer, answer["error"]["message"]
+        request, found = answer.get("nextUri"), found + answer.get("data", [])
+    return found
 
 
 def flink(folder, script, release="0.14.0"):
