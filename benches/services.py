@@ -17,7 +17,7 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewTopic
 from measure import HERE, change, creation, fresh, lakedeck, library, markdown, mebibytes, read, seconds
 
-COMMITS, DELAY_SECONDS, S3_PORT, KAFKA_PORT = 1_000, 0.030, 8333, 9092
+COMMITS, PARTITIONS, DELAY_SECONDS, S3_PORT, KAFKA_PORT = 1_000, 200, 0.030, 8333, 9092
 
 
 @contextlib.contextmanager
@@ -93,6 +93,15 @@ def distant(work: Path) -> list[list[str]]:
         "The first row": first,
         "A count": count,
     }
+    wide, rows = f"s3://lake/{name}/wide", work / "wide.csv"
+    rows.write_text("id,p\n" + "".join(f"{number},{number % PARTITIONS}\n" for number in range(10 * PARTITIONS)))
+    for step, words in {
+        "A load": ["write", wide, rows, "--type", "mor", "--key", "id", "--partition-by", "p"],
+        "An upsert": ["write", wide, rows],
+        "A sum": ["sql", wide, "-c", "SELECT sum(id) FROM t"],
+        "A compaction": ["compact", wide, "--yes"],
+    }.items():
+        steps[f"{step} of {PARTITIONS} small partitions"] = lakedeck(*words)
     return [[f"{step}, on S3", seconds(run.seconds), "", mebibytes(run.peak_bytes)] for step, run in steps.items()]
 
 

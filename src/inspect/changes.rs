@@ -9,27 +9,29 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 use super::Rows;
 use crate::error::{Result, err};
-use crate::format::{Instant, InstantTime};
+use crate::format::{GroupId, Instant, InstantTime};
 use crate::job::Job;
-use crate::scan::{RowChanges, Side, diff_slices, flatten};
-use crate::table::{Cutoff, FileSlice, Snapshot, Table};
+use crate::scan::{Batches, RowChanges, Side, diff_slices, flatten};
+use crate::table::{Cutoff, FileGroup, FileSlice, Snapshot, Table};
+
+/// The groups whose logs may differ though their names are equal, as before version 8 a name does not say who wrote.
+fn logged_between(old: &Snapshot, new: &Snapshot) -> Result<BTreeSet<GroupId>> {
+    if new.table.config.version.has_completion_times() {
+        return Ok(BTreeSet::new());
+    }
+    let earlier = old.cutoff_time().min(new.cutoff_time()).or(old.cutoff_time());
+    let mut commits = new.table.instants_reaching_back_to(earlier.unwrap_or(&InstantTime::default()))?;
+    commits.retain(|instant| instant.is_completed_write() && old.sees(&instant.time) != new.sees(&instant.time));
+    let mut logged = BTreeSet::new();
+    for some in commits.chunks(256) {
+        logged.extend(new.table.commits(some)?.iter().flat_map(|commit| commit.written_groups()));
+    }
+    Ok(logged)
+}
 
 /// The live slices of a partition that the other snapshot does not have as they are.
-fn differing(old: &Snapshot, new: &Snapshot, partition: &str) -> Result<[Vec<FileSlice>; 2]> {
-    let (before, after) = (old.slices_in(&[partition])?, new.slices_in(&[partition])?);
-    // Before version 8 a log's name does not say who wrote it, so equal names may hide different blocks.
-    let mut logged = BTreeSet::new();
-    if !new.table.config.version.has_completion_times() {
-        let instants = new.table.instants_reaching_back_to(
-            old.cutoff_time().min(new.cutoff_time()).or(old.cutoff_time()).unwrap_or(&InstantTime::default()),
-        )?;
-        for instant in instants
-            .into_iter()
-            .filter(|instant| instant.is_completed_write() && old.sees(&instant.time) != new.sees(&instant.time))
-        {
-            logged.extend(new.table.commit(instant)?.written_groups().filter(|group| group.partition == partition));
-        }
-    }
+fn differing(old: &[FileGroup], new: &[FileGroup], logged: &BTreeSet<GroupId>) -> [Vec<FileSlice>; 2] {
+    let [before, after] = [old, new].map(|groups| groups.iter().filter_map(FileGroup::live).collect::<Vec<_>>());
     let only = |own: &[FileSlice], other: &[FileSlice]| {
         let is_same = |slice: &FileSlice| {
             other
@@ -38,7 +40,7 @@ fn differing(old: &Snapshot, new: &Snapshot, partition: &str) -> Result<[Vec<Fil
         };
         own.iter().filter(|slice| !is_same(slice) || logged.contains(&slice.group)).cloned().collect()
     };
-    Ok([only(&before, &after), only(&after, &before)])
+    [only(&before, &after), only(&after, &before)]
 }
 
 /// Rows of `change`, `key`, `partition`, `before` and `after`, a partition at a time. `to` defaults to the latest state.
@@ -49,57 +51,87 @@ pub fn diff(table: &Arc<Table>, from: &InstantTime, to: Option<&InstantTime>, jo
     let (earlier, later) = if to.is_some_and(|to| to < from) { (&new, &old) } else { (&old, &new) };
     earlier.name_columns_as(later);
     let columns = later.schema()?.arrow.clone();
-    diff_snapshots(old, new, columns, job)
+    let (comparison, partitions) = Comparison::of(old, new, columns, job)?;
+    Ok((comparison.schema.clone(), comparison.of_each(partitions)))
 }
 
 /// As `diff`, with the inserts last, so that a row which changed partition is deleted before it comes again.
 pub fn changes_to_apply(old: Arc<Snapshot>, new: Arc<Snapshot>, columns: SchemaRef, job: &Job) -> Result<Rows> {
-    if new.partitions()?.len() < 2 {
-        return diff_snapshots(old, new, columns, job);
-    }
-    let pass = |inserts: bool| {
-        let (schema, batches) = diff_snapshots(old.clone(), new.clone(), columns.clone(), job)?;
-        let keep = move |batch: Result<RecordBatch>| {
-            let batch = batch?;
-            let kept =
-                BooleanArray::from_unary(batch.column(0).as_string::<i32>(), |kind| (kind == "insert") == inserts);
-            Ok(filter_record_batch(&batch, &kept)?)
-        };
-        Ok::<_, crate::error::Error>((schema, batches.map(keep)))
+    let (comparison, partitions) = Comparison::of(old, new, columns, job)?;
+    let (had_rows, were_empty): (Vec<_>, Vec<_>) =
+        partitions.into_iter().partition(|(_, [before, _])| !before.is_empty());
+    let schema = comparison.schema.clone();
+    let only = |inserts: bool, batch: &RecordBatch| {
+        let kept = BooleanArray::from_unary(batch.column(0).as_string::<i32>(), |kind| (kind == "insert") == inserts);
+        Ok(filter_record_batch(batch, &kept)?)
     };
-    let ((schema, others), (_, inserts)) = (pass(false)?, pass(true)?);
-    Ok((schema, Box::new(others.chain(inserts))))
+    // Inserts are worked out a second time, since holding them back could take the memory of the whole table.
+    let (later, due) = std::sync::mpsc::channel();
+    let others = comparison.clone().of_each(had_rows.clone()).zip(had_rows).map(move |(batch, partition)| {
+        let (batch, all) = batch.and_then(|batch| Ok((only(false, &batch)?, batch.num_rows())))?;
+        let _ = (batch.num_rows() < all).then(|| later.send(partition));
+        Ok(batch)
+    });
+    let inserts = std::iter::once_with(move || comparison.of_each(due.try_iter().chain(were_empty).collect()));
+    Ok((schema, Box::new(others.chain(inserts.flatten().map(move |batch| only(true, &batch?))))))
 }
 
-fn diff_snapshots(old: Arc<Snapshot>, new: Arc<Snapshot>, columns: SchemaRef, job: &Job) -> Result<Rows> {
-    let text = |name| Field::new(name, DataType::Utf8, true);
-    let image = |name| Field::new(name, DataType::Struct(columns.fields().clone()), true);
-    let schema = Arc::new(Schema::new(vec![
-        text("change"),
-        Field::new("key", DataType::Utf8View, true),
-        text("partition"),
-        image("before"),
-        image("after"),
-    ]));
-    let (output, job, partitions) = (schema.clone(), job.clone(), new.partitions()?.to_vec());
-    let in_partition = move |partition: String| {
-        let [before, after] = differing(&old, &new, &partition)?;
-        let changes = diff_slices(
-            Side { snapshot: &old, slices: &before },
-            Side { snapshot: &new, slices: &after },
-            &columns,
-            false,
-            &job,
-        )?;
+/// A partition, and the slices that only the old and only the new snapshot has.
+type Differing = (String, [Vec<FileSlice>; 2]);
+
+struct Comparison {
+    old: Arc<Snapshot>,
+    new: Arc<Snapshot>,
+    columns: SchemaRef,
+    schema: SchemaRef,
+    job: Job,
+}
+
+impl Comparison {
+    fn of(
+        old: Arc<Snapshot>,
+        new: Arc<Snapshot>,
+        columns: SchemaRef,
+        job: &Job,
+    ) -> Result<(Arc<Self>, Vec<Differing>)> {
+        let text = |name| Field::new(name, DataType::Utf8, true);
+        let image = |name| Field::new(name, DataType::Struct(columns.fields().clone()), true);
+        let key = Field::new("key", DataType::Utf8View, true);
+        let schema =
+            Arc::new(Schema::new(vec![text("change"), key, text("partition"), image("before"), image("after")]));
+        let (partitions, logged) = (new.partitions()?, logged_between(&old, &new)?);
+        let (before, after) = (old.groups_in(partitions)?, new.groups_in(partitions)?);
+        let differing = partitions
+            .iter()
+            .zip(before.iter().zip(&after))
+            .map(|(partition, (before, after))| (partition.clone(), differing(before, after, &logged)));
+        let differing = differing.filter(|(_, sides)| sides.iter().any(|slices| !slices.is_empty())).collect();
+        Ok((Arc::new(Self { old, new, columns, schema, job: job.clone() }), differing))
+    }
+
+    /// A batch for each partition.
+    fn of_each(self: Arc<Self>, mut partitions: Vec<Differing>) -> Batches {
+        let next_wave = move || {
+            let storage = &self.new.table.storage;
+            let memory = |(_, sides): &Differing| sides.iter().flatten().map(|slice| slice.size() as usize * 4).sum();
+            let wave: Vec<_> = partitions.drain(..storage.wave(&partitions, memory).min(partitions.len())).collect();
+            let batches = storage.map(&wave, |partition| Ok(self.of_partition(partition)));
+            batches.ok().filter(|batches| !batches.is_empty())
+        };
+        Box::new(std::iter::from_fn(next_wave).flatten())
+    }
+
+    fn of_partition(&self, (partition, [before, after]): &Differing) -> Result<RecordBatch> {
+        let (old, new) = (Side { snapshot: &self.old, slices: before }, Side { snapshot: &self.new, slices: after });
+        let changes = diff_slices(old, new, &self.columns, false, &self.job)?;
         let kinds = StringArray::from_iter_values((0..changes.len()).map(|row| changes.kind(row)));
         let partitions = StringArray::from_iter_values(std::iter::repeat_n(partition, changes.len()));
         let RowChanges { keys, before, after } = changes;
         Ok(RecordBatch::try_new(
-            output.clone(),
+            self.schema.clone(),
             vec![Arc::new(kinds), Arc::new(keys), Arc::new(partitions), Arc::new(before), Arc::new(after)],
         )?)
-    };
-    Ok((schema, Box::new(partitions.into_iter().map(in_partition))))
+    }
 }
 
 /// Each commit's changes as `op`, `ts_ms`, `before` and `after`, the images as structs.
@@ -133,7 +165,7 @@ pub fn cdc_changes(table: &Arc<Table>, since: &InstantTime, until: Option<&Insta
         new.name_columns_as(&last);
         let before = std::mem::replace(&mut old, new.clone());
         let batches = commit_changes(&before, &new, &instant, &columns, &output, &job)?;
-        Ok(Box::new(batches.into_iter().map(Ok)) as crate::scan::Batches)
+        Ok(Box::new(batches.into_iter().map(Ok)) as Batches)
     };
     Ok((schema, Box::new(commits.into_iter().map(of_commit).flat_map(flatten))))
 }
@@ -147,16 +179,12 @@ fn commit_changes(
     job: &Job,
 ) -> Result<Vec<RecordBatch>> {
     let commit = new.table.commit(instant)?;
-    let mut batches = Vec::new();
     // Group by group, as in Hudi: a row that moves, or is overwritten, is a delete and an insert.
-    for group in commit
-        .replaced_groups()
-        .chain(commit.written_groups())
-        .filter(|_| !commit.is_service())
-        .collect::<BTreeSet<_>>()
-    {
+    let groups: BTreeSet<_> =
+        commit.replaced_groups().chain(commit.written_groups()).filter(|_| !commit.is_service()).collect();
+    let in_group = |group: &GroupId| {
         let live =
-            |snapshot: &Snapshot| Ok::<_, crate::error::Error>(snapshot.group(&group)?.and_then(|group| group.live()));
+            |snapshot: &Snapshot| Ok::<_, crate::error::Error>(snapshot.group(group)?.and_then(|group| group.live()));
         let (before, after) = (live(old)?, live(new)?);
         let changes = diff_slices(
             Side { snapshot: old, slices: before.as_slice() },
@@ -168,10 +196,10 @@ fn commit_changes(
         let operations: ArrayRef =
             Arc::new(StringArray::from_iter_values((0..changes.len()).map(|row| &changes.kind(row)[..1])));
         let times = Arc::new(StringArray::from_iter_values(std::iter::repeat_n(instant.time.as_str(), changes.len())));
-        batches.push(RecordBatch::try_new(
+        Ok(RecordBatch::try_new(
             output.clone(),
             vec![operations, times, Arc::new(changes.before), Arc::new(changes.after)],
-        )?);
-    }
-    Ok(batches)
+        )?)
+    };
+    new.table.storage.par_map(&Vec::from_iter(groups), |_| FileSlice::SMALL_BYTES as usize, in_group)
 }

@@ -7,7 +7,6 @@ use arrow::array::{AsArray, RecordBatch, StructArray, new_null_array};
 use arrow::buffer::NullBuffer;
 use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
-use rayon::prelude::*;
 
 use crate::error::Result;
 use crate::format::InstantTime;
@@ -77,7 +76,8 @@ pub fn row_history(table: &Arc<Table>, key: &str, job: &Job) -> Result<RecordBat
     };
     let groups = snapshot.all_groups()?;
     job.start_stage("searching", groups.len() as u64);
-    let found = groups.par_iter().map(|group| search.in_group(group)).collect::<Result<Vec<_>>>()?;
+    let memory = |group: &FileGroup| group.slices.iter().map(FileSlice::reading_bytes).max().unwrap_or(0);
+    let found = table.storage.par_map(&groups, memory, |group| search.in_group(group))?;
     let versions = without_copies(found.concat());
     if versions.is_empty() {
         job.notice(format!("no file holds the key `{key}`; spell it as _hoodie_record_key does"));

@@ -10,7 +10,6 @@ use arrow::datatypes::{Schema, SchemaRef};
 use arrow::row::{RowConverter, Rows, SortField};
 use foldhash::quality::FixedState;
 use hashbrown::HashMap;
-use rayon::prelude::*;
 
 use super::merge::{MergedSlice, OpenSlice};
 use super::rule::{Merger, union};
@@ -72,7 +71,7 @@ pub fn diff_slices(old: Side, new: Side, columns: &SchemaRef, rewrites: bool, jo
     let wanted = union([&full.fields()[..], identity.fields()]);
 
     let open = |side: Side| -> Result<Vec<(Arc<MergedSlice>, Vec<u128>)>> {
-        let slice = |slice| {
+        let slice = |slice: &FileSlice| {
             let merged =
                 Arc::new(OpenSlice::open(side.snapshot, slice, job)?.merge(&merger, &wanted, false, |_| Ok(None))?);
             let mut prints = Vec::with_capacity(merged.rows() as usize);
@@ -82,7 +81,7 @@ pub fn diff_slices(old: Side, new: Side, columns: &SchemaRef, rewrites: bool, jo
             }
             Ok((merged, prints))
         };
-        side.slices.par_iter().map(slice).collect()
+        side.snapshot.table.storage.par_map(side.slices, FileSlice::reading_bytes, slice)
     };
     let (old_slices, after) = (old.slices, new.slices.iter().map(|slice| &slice.group).zip(0..));
     let after: HashMap<_, usize> = after.collect();

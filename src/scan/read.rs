@@ -18,6 +18,7 @@ use crate::error::Result;
 use crate::format::config::key;
 use crate::format::keys::PartitionPaths;
 use crate::format::schema::{conform, conform_batch};
+use crate::table::FileSlice;
 
 enum Rows {
     RowGroup(usize),
@@ -25,11 +26,8 @@ enum Rows {
     Winners(Vec<u32>),
 }
 
-struct Work {
-    slice: usize,
-    merged: Arc<MergedSlice>,
-    rows: Rows,
-}
+/// Calling it fetches the rows, which are decoded as they are asked for.
+type Work = Box<dyn FnOnce() -> Result<Batches> + Send>;
 
 #[derive(Default)]
 struct Queue {
@@ -65,7 +63,7 @@ impl Scan {
         )
     }
 
-    fn prepare(&self, index: usize) -> Result<Vec<Work>> {
+    fn prepare(self: &Arc<Self>, index: usize) -> Result<Vec<Work>> {
         let (snapshot, slice) = (&self.source.snapshot, &self.slices[index]);
         let base = OpenSlice::open_base(snapshot, slice, &self.job)?;
         let may_hold_key = self
@@ -99,10 +97,19 @@ impl Scan {
         }
         winners.extend(merged.inserts());
         rows.extend((!winners.is_empty()).then_some(Rows::Winners(winners)));
-        Ok(rows.into_iter().map(|rows| Work { slice: index, merged: merged.clone(), rows }).collect())
+        let work = |rows| -> Work {
+            let (scan, merged) = (self.clone(), merged.clone());
+            // Slices are prepared side by side, so their rows are best fetched now.
+            if snapshot.table.storage.is_distant() && slice.size() <= FileSlice::SMALL_BYTES {
+                let fetched = scan.run(index, merged, rows);
+                return Box::new(|| fetched);
+            }
+            Box::new(move || scan.run(index, merged, rows))
+        };
+        Ok(rows.into_iter().map(work).collect())
     }
 
-    fn run(self: &Arc<Self>, Work { slice, merged, rows }: Work) -> Result<Batches> {
+    fn run(self: &Arc<Self>, slice: usize, merged: Arc<MergedSlice>, rows: Rows) -> Result<Batches> {
         let needed = self.needed();
         let row_group = match rows {
             Rows::Winners(winners) => return Ok(self.finish(slice, merged.read_winners(winners, &needed), true)),
@@ -185,11 +192,8 @@ pub(super) fn release_pages(batch: RecordBatch) -> Result<RecordBatch> {
 impl Run {
     /// Returns batches until the scan has no work left for this worker.
     pub fn worker(self: &Arc<Self>) -> Batches {
-        let (run, scan) = (self.clone(), self.scan.clone());
-        Box::new(
-            std::iter::from_fn(move || run.next_work())
-                .flat_map(move |work| flatten(work.and_then(|work| scan.run(work)))),
-        )
+        let run = self.clone();
+        Box::new(std::iter::from_fn(move || run.next_work()).flat_map(|work| flatten(work.and_then(|work| work()))))
     }
 
     fn next_work(&self) -> Option<Result<Work>> {
@@ -199,17 +203,24 @@ impl Run {
                 return Some(Ok(work));
             }
             if queue.next_slice < self.scan.slices.len() {
-                let index = queue.next_slice;
-                queue.next_slice += 1;
+                let (first, storage) = (queue.next_slice, &self.scan.source.snapshot.table.storage);
+                // Waves start small, as the reader may want few rows, and only one is under way at a time.
+                let wave = storage.wave(&self.scan.slices[first..], FileSlice::reading_bytes).min(first * 8 + 1);
+                if wave > 1 && queue.being_merged > 0 {
+                    self.changed.wait(&mut queue);
+                    continue;
+                }
+                queue.next_slice += wave;
+                let wave: Vec<usize> = (first..queue.next_slice).collect();
                 queue.being_merged += 1;
-                // A panic must not leave the other workers waiting for this slice.
+                // A panic must not leave the other workers waiting for these slices.
                 let prepared = parking_lot::MutexGuard::unlocked(&mut queue, || {
-                    crate::error::decoding(|| self.scan.prepare(index))
+                    storage.map(&wave, |index| crate::error::decoding(|| self.scan.prepare(*index)))
                 });
                 queue.being_merged -= 1;
                 self.changed.notify_all();
                 match prepared {
-                    Ok(work) => queue.ready.extend(work),
+                    Ok(work) => queue.ready.extend(work.into_iter().flatten()),
                     Err(error) => return Some(Err(error)),
                 }
             } else if queue.being_merged > 0 {

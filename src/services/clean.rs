@@ -5,8 +5,6 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
-use rayon::prelude::*;
-
 use super::compact::reserved_groups;
 use super::{Applied, Forward, Plan, Preview};
 use crate::error::{Result, err};
@@ -282,25 +280,26 @@ fn execute(context: &Context, table: &Table, forward: Forward, plan: &CleanerPla
         .for_each(|(partition, name)| by_partition.entry(partition).or_default().push(name.into()));
     context.job.start_stage("cleaning", by_partition.len() as u64);
     let delete = || {
-        let in_partition = |(partition, names): (&&str, &Vec<String>)| {
+        let in_partition = |(partition, names): &(&&str, &Vec<String>)| {
             let paths: Vec<String> = names.iter().map(|name| join(partition, name)).collect();
-            table.storage.delete_durably(&paths).inspect(|()| context.job.advance(1))
+            table.storage.delete_in_any_order(&paths).inspect(|()| context.job.advance(1))
         };
-        table.storage.overlapping(|| by_partition.par_iter().try_for_each(in_partition))
+        table.storage.par_map(&Vec::from_iter(&by_partition), |_| 0, in_partition).map(drop)
     };
     forward.run(context, table, delete, |now, ()| {
         let is_quiet = !now.timeline.pending().any(|instant| instant.action.is_write());
-        let mut partition_metadata = BTreeMap::new();
-        for (partition, names) in &by_partition {
-            let is_empty = || {
-                Ok::<_, crate::error::Error>(
-                    now.storage.list_names(partition)?.iter().all(|entry| entry.name.contains(PARTITION_METAFILE)),
-                )
-            };
-            let is_partition_deleted = is_quiet && !partition.is_empty() && is_empty()?;
-            if is_partition_deleted {
+        let remove_if_empty = |partition: &&str| {
+            let is_empty = is_quiet
+                && !partition.is_empty()
+                && now.storage.list_names(partition)?.iter().all(|entry| entry.name.contains(PARTITION_METAFILE));
+            if is_empty {
                 partitions::remove(now, partition)?;
             }
+            Ok(is_empty)
+        };
+        let removed = now.storage.map(&Vec::from_iter(by_partition.keys().copied()), remove_if_empty)?;
+        let mut partition_metadata = BTreeMap::new();
+        for ((partition, names), is_partition_deleted) in by_partition.iter().zip(removed) {
             let (partition_path, policy) = (partition.to_string(), plan.policy.clone());
             let cleaned = CleanedPartition {
                 partition_path,

@@ -296,11 +296,8 @@ impl Errand for BinErrand {
 impl Plan for Clustering {
     fn preview(&self) -> Result<Preview> {
         let table = &self.snapshot.table;
-        let rows = self
-            .bins
-            .iter()
-            .map(|bin| Ok((bin, base_rows(table, &bin.slices)?.iter().sum::<u64>())))
-            .collect::<Result<Vec<_>>>()?;
+        let counts = table.storage.map(&self.bins, |bin| Ok(base_rows(table, &bin.slices)?.iter().sum::<u64>()))?;
+        let rows: Vec<_> = self.bins.iter().zip(counts).collect();
         let size = |bin: &Bin| bin.slices.iter().map(FileSlice::size).sum::<u64>();
         let what = format!(
             "{} of {} into {}",

@@ -39,15 +39,16 @@ impl Restore {
             return Err(err!(Unsupported, "commits after {time} have been archived, so they cannot be rolled back"));
         }
         Snapshot::at(table, &Cutoff::Requested(time.clone()))?;
-        for saved in table.payload::<SavepointMetadata>(savepoint, State::Completed)?.partition_metadata.values() {
-            for name in saved.savepoint_data_file.iter().filter(|name| !name.starts_with('.')) {
-                let file = crate::storage::join(&saved.partition_path, name);
-                if !table.storage.exists(&file)? {
-                    return Err(err!(Corrupt, "the savepoint's file {} is missing", table.storage.locate(&file))
-                        .hint("restore it from a copy first"));
-                }
-            }
-        }
+        let saved = table.payload::<SavepointMetadata>(savepoint, State::Completed)?.partition_metadata;
+        let files = saved.values().flat_map(|saved| {
+            let names = saved.savepoint_data_file.iter().filter(|name| !name.starts_with('.'));
+            names.map(|name| crate::storage::join(&saved.partition_path, name))
+        });
+        table.storage.map(&Vec::from_iter(files), |file| match table.storage.exists(file)? {
+            true => Ok(()),
+            false => Err(err!(Corrupt, "the savepoint's file {} is missing", table.storage.locate(file))
+                .hint("restore it from a copy first")),
+        })?;
         let targets: Vec<Instant> = table
             .timeline
             .iter()

@@ -54,38 +54,34 @@ impl Traces {
                     .map(|path| split(path).1.to_string()),
             );
         }
-        let mut traces = Self::default();
-        for partition in &partitions {
-            for file in list_files(&table.storage, partition)? {
+        let (mut traces, mut logs) = (Self::default(), Vec::new());
+        let partitions = Vec::from_iter(partitions);
+        for (partition, files) in
+            partitions.iter().zip(table.storage.map(&partitions, |partition| list_files(&table.storage, partition))?)
+        {
+            for file in files {
                 let is_named = targets.contains(&file.parsed.instant);
                 if file.parsed.kind != FileKind::Log || table.config.version.has_completion_times() {
                     traces.deleted.extend(is_named.then_some(file));
                 } else if is_named || !knows_groups || touched.contains(&GroupId::new(partition, &file.parsed.file_id))
                 {
-                    let is_planned = planned.contains(file.name());
-                    traces.sort_log(table, file, targets, is_planned)?;
+                    logs.push(file);
                 }
+            }
+        }
+        let contents = table.storage.par_map(&logs, |log| log.size as usize, |log| writers_of(table, log))?;
+        for (log, (written, has_commands)) in logs.into_iter().zip(contents) {
+            let is_theirs = !written.is_empty() && written.iter().all(|time| targets.contains(time));
+            if is_theirs && !has_commands && !planned.contains(log.name()) {
+                traces.deleted.push(log);
+            } else {
+                traces
+                    .cancelled
+                    .extend(written.into_iter().filter(|time| targets.contains(time)).map(|time| (log.clone(), time)));
             }
         }
         traces.deleted.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(traces)
-    }
-
-    fn sort_log(&mut self, table: &Table, log: DataFile, targets: &[InstantTime], is_planned: bool) -> Result<()> {
-        let Ok(blocks) = read_blocks(&table.storage.read(&log.path)?) else { return Ok(()) };
-        let written: BTreeSet<InstantTime> = blocks
-            .iter()
-            .filter(|block| block.kind != BlockKind::Command)
-            .filter_map(|block| block.instant())
-            .collect();
-        let has_commands = blocks.iter().any(|block| block.kind == BlockKind::Command);
-        if !written.is_empty() && written.iter().all(|time| targets.contains(time)) && !has_commands && !is_planned {
-            self.deleted.push(log);
-        } else {
-            self.cancelled
-                .extend(written.into_iter().filter(|time| targets.contains(time)).map(|time| (log.clone(), time)));
-        }
-        Ok(())
     }
 
     pub fn size(&self) -> u64 {
@@ -107,6 +103,13 @@ impl Traces {
         });
         deleted.chain(cancelled).collect()
     }
+}
+
+/// The instants that have records in a log, and whether it has commands too.
+fn writers_of(table: &Table, log: &DataFile) -> Result<(BTreeSet<InstantTime>, bool)> {
+    let blocks = read_blocks(&table.storage.read(&log.path)?).unwrap_or_default();
+    let (commands, data): (Vec<_>, Vec<_>) = blocks.iter().partition(|block| block.kind == BlockKind::Command);
+    Ok((data.iter().filter_map(|block| block.instant()).collect(), !commands.is_empty()))
 }
 
 /// Removes the targets, newest first, as part of the instant `own`. Safe to run again after a crash.
@@ -131,7 +134,7 @@ pub fn scrub(
         }
         storage.delete_durably(&[table.instant_path(instant, State::Completed)])?;
     }
-    storage.delete_durably(&traces.deleted.iter().map(|file| &file.path).collect::<Vec<_>>())?;
+    storage.delete_in_any_order(&traces.deleted.iter().map(|file| &file.path).collect::<Vec<_>>())?;
 
     let mut partition_metadata: BTreeMap<String, RolledBackPartition> = BTreeMap::new();
     let mut listed = Vec::new();

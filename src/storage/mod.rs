@@ -25,6 +25,9 @@ pub use remote::wait;
 use crate::error::{Result, Within, err};
 use crate::process::Process;
 
+/// What reads that overlap only to hide latency may hold in memory.
+const WAVE_BYTES: usize = 256 << 20;
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Entry {
     pub name: String,
@@ -197,6 +200,34 @@ impl Storage {
         std::thread::scope(|scope| scope.spawn(calls).join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     }
 
+    /// How many of these items to read at once, given the memory that each takes. One, unless the store is distant.
+    pub fn wave<I>(&self, items: &[I], memory_bytes: impl Fn(&I) -> usize) -> usize {
+        let mut total = 0;
+        let fits = |item: &&I| {
+            total += memory_bytes(item);
+            total <= WAVE_BYTES
+        };
+        items.iter().take(if self.is_distant() { remote::REQUESTS_AT_ONCE } else { 0 }).take_while(fits).count().max(1)
+    }
+
+    /// One call for each item, where calls both read and compute: one for each core, or a wave at a time.
+    pub fn par_map<I: Sync, T: Send>(
+        &self,
+        items: &[I],
+        memory_bytes: impl Fn(&I) -> usize,
+        call: impl Fn(&I) -> Result<T> + Sync + Send,
+    ) -> Result<Vec<T>> {
+        if !self.is_distant() {
+            return items.par_iter().map(call).collect();
+        }
+        let mut found = Vec::new();
+        while let rest @ [_, ..] = &items[found.len()..] {
+            let wave = self.wave(rest, &memory_bytes).max(2).min(rest.len());
+            found.extend(self.map(&rest[..wave], &call)?);
+        }
+        Ok(found)
+    }
+
     /// The full path or URL of a file, as people and other engines know it.
     pub fn locate(&self, path: &str) -> String {
         format!("{}{}", self.store.origin(), self.join(path))
@@ -315,9 +346,19 @@ impl Storage {
         self.call(&join(folder, &format!(".{name}.crc")), |store, path| store.delete(path))
     }
 
-    /// Deletes files so that they stay deleted after a power cut.
+    /// Deletes files in turn, so that they stay deleted after a power cut.
     pub fn delete_durably<S: AsRef<str>>(&self, paths: &[S]) -> Result<()> {
         paths.iter().try_for_each(|path| self.delete(path.as_ref()))?;
+        self.sync_folders_of(paths)
+    }
+
+    /// As `delete_durably`, but side by side.
+    pub fn delete_in_any_order<S: AsRef<str> + Sync>(&self, paths: &[S]) -> Result<()> {
+        self.map(paths, |path| self.delete(path.as_ref()))?;
+        self.sync_folders_of(paths)
+    }
+
+    fn sync_folders_of<S: AsRef<str>>(&self, paths: &[S]) -> Result<()> {
         let folders: std::collections::BTreeSet<&str> = paths.iter().map(|path| split(path.as_ref()).0).collect();
         folders.into_iter().try_for_each(|folder| self.call(folder, |store, path| store.sync_folder(path)))
     }

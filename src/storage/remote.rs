@@ -11,7 +11,7 @@ use super::{Store, cloud};
 use crate::error::{Result, Within, err};
 
 /// How many requests are under way at once where nothing but latency limits them.
-const REQUESTS_AT_ONCE: usize = 64;
+pub(super) const REQUESTS_AT_ONCE: usize = 64;
 
 /// Apart from the query engine's, whose threads may be the ones that wait.
 static RUNTIME: LazyLock<std::io::Result<Runtime>> =

@@ -69,6 +69,7 @@ impl Snapshot {
         for clean in instants.iter().filter(|instant| instant.action == Action::Clean && instant.time >= shown.time) {
             plans.push(self.cleaned_by(clean)?);
         }
+        self.groups_in(&partitions_of(&plans))?;
         let mut missed = Vec::new();
         for (partition, name) in plans.iter().flatten() {
             missed.extend(self.missed(partition, name)?);
@@ -116,6 +117,7 @@ impl Snapshot {
         archived: &HashMap<GroupId, InstantTime>,
     ) -> Result<Option<InstantTime>> {
         let latest = Snapshot::latest(&self.table)?;
+        latest.groups_in(&partitions_of(plans))?;
         let (mut earliest, mut is_unknown) = (None, false);
         for (partition, name) in plans.iter().flatten() {
             let Some(file) = DataFile::new(partition, name, 0).filter(|file| file.parsed.kind != FileKind::Cdc) else {
@@ -132,6 +134,11 @@ impl Snapshot {
         let first_active = self.table.timeline.completed_writes().next().map(|first| first.time.clone());
         Ok(earliest.max(first_active.filter(|_| is_unknown)))
     }
+}
+
+/// For listing them side by side beforehand.
+fn partitions_of(plans: &[Vec<(String, String)>]) -> Vec<&String> {
+    plans.iter().flatten().map(|(partition, _)| partition).collect::<HashSet<_>>().into_iter().collect()
 }
 
 fn cleaned(asked: &InstantTime, earliest: &InstantTime) -> Error {

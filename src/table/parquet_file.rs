@@ -33,6 +33,8 @@ pub struct ParquetFile {
     /// The same with page indexes, which only sparse reads and chunk copies pay for.
     indexed: OnceLock<Result<ArrowReaderMetadata>>,
     starts: Vec<u64>,
+    /// The whole file, if looking for its footer fetched that.
+    content: Option<Bytes>,
 }
 
 impl ParquetFile {
@@ -56,7 +58,16 @@ impl ParquetFile {
                     starts[starts.len() - 1] + u64::from(u32::try_from(group.num_rows()).map_err(|_| damaged())?),
                 );
             }
-            Ok(Self { storage: storage.clone(), path: path.into(), size, metadata, indexed: OnceLock::new(), starts })
+            let content = (tail.len() as u64 == size).then_some(tail);
+            Ok(Self {
+                storage: storage.clone(),
+                path: path.into(),
+                size,
+                metadata,
+                indexed: OnceLock::new(),
+                starts,
+                content,
+            })
         };
         decoding(open).within(storage.locate(path))
     }
@@ -107,6 +118,9 @@ impl ParquetFile {
     }
 
     pub fn fetch(&self, mut ranges: Vec<Range<u64>>) -> Result<Fetched> {
+        if let Some(content) = &self.content {
+            return Ok(Fetched::whole(content.clone()));
+        }
         ranges.sort_by_key(|range| range.start);
         ranges.dedup_by(|next, merged| {
             let near = next.start <= merged.end + GAP_BYTES_MAX;

@@ -21,6 +21,9 @@ pub struct FileSlice {
 }
 
 impl FileSlice {
+    /// Up to this size, a distant store spends more time on a request than on its bytes.
+    pub const SMALL_BYTES: u64 = 16 << 20;
+
     pub fn files(&self) -> impl Iterator<Item = &DataFile> {
         self.base.iter().chain(&self.logs)
     }
@@ -31,6 +34,11 @@ impl FileSlice {
 
     pub fn log_size(&self) -> u64 {
         self.logs.iter().map(|file| file.size).sum()
+    }
+
+    /// About what a reader holds: the logs, decoded, and some of the base file.
+    pub fn reading_bytes(&self) -> usize {
+        (self.log_size() * 4 + self.base.as_ref().map_or(0, |base| base.size.min(Self::SMALL_BYTES))) as usize
     }
 
     pub fn without_logs(&self) -> Option<Self> {

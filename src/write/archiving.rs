@@ -46,7 +46,7 @@ pub fn archive_instants(table: &Table, instants: &[Instant]) -> Result<()> {
         })
     };
     for batch in instants.chunks(1000) {
-        let archived = batch.iter().map(load).collect::<Result<Vec<_>>>()?;
+        let archived = table.storage.map(batch, load)?;
         if table.config.version.has_completion_times() {
             append_history(table, &archived)?
         } else {
@@ -59,7 +59,7 @@ pub fn archive_instants(table: &Table, instants: &[Instant]) -> Result<()> {
             .flat_map(|instant| states.iter().map(|state| table.instant_path(instant, *state)))
             .collect::<Vec<_>>()
     };
-    table.storage.delete_durably(&paths(&[State::Requested, State::Inflight]))?;
+    table.storage.delete_in_any_order(&paths(&[State::Requested, State::Inflight]))?;
     table.storage.delete_durably(&paths(&[State::Completed]))
 }
 

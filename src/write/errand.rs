@@ -59,6 +59,7 @@ impl Site<'_> {
             return cluster.run(self, E::NAME, errands.iter().map(serde_json::to_string).collect::<Result<_, _>>()?);
         }
         let run = |_, errand: &E| errand.run(self).inspect(|_| context.job.advance(1));
-        Ok(run_tasks(context, errands, |errand| errand.memory_bytes(context), run)?.concat())
+        Ok(run_tasks(context, &self.snapshot.table.storage, errands, |errand| errand.memory_bytes(context), run)?
+            .concat())
     }
 }

@@ -164,7 +164,7 @@ impl WritePlan {
             // A row group of stored keys is read beside them.
             pieces.iter().map(|(_, piece)| piece.head.bytes).sum::<usize>() * MEMORY_FACTOR + (8 << 20)
         };
-        let planned = run_tasks(context, &scopes, head_bytes, |_, pieces| {
+        let planned = run_tasks(context, &snapshot.table.storage, &scopes, head_bytes, |_, pieces| {
             let searched: Vec<&str> = match &indexed {
                 Some(partitions) => partitions.iter().map(String::as_str).collect(),
                 None if is_global => all_partitions()?.iter().map(String::as_str).collect(),

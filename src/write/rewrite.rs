@@ -65,7 +65,7 @@ pub fn rewrite_groups(
             }
             Ok(stat)
         };
-        run_tasks(context, groups, |_| context.memory_bytes / 8, rewrite)?
+        run_tasks(context, &snapshot.table.storage, groups, |_| context.memory_bytes / 8, rewrite)?
             .into_iter()
             .for_each(|stat| commit.add(stat));
         Ok((commit, schema.clone()))

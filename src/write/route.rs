@@ -10,7 +10,6 @@ use arrow::array::*;
 use arrow::datatypes::UInt32Type;
 use foldhash::fast::RandomState;
 use hashbrown::{HashMap, HashTable};
-use rayon::prelude::*;
 
 use super::lookup::{Found, Lookup, NO_POSITION};
 use super::spool::{Spool, Spooled};
@@ -248,10 +247,10 @@ impl Router<'_> {
             }
             _ => true,
         };
-        let find = |(index, slice): (usize, &FileSlice)| {
-            self.lookup.find(index as u32, slice, &may_hold, |key| shard.has_key(key)).transpose()
-        };
-        slices.par_iter().enumerate().filter_map(find).collect()
+        let find =
+            |(index, slice): &(u32, &FileSlice)| self.lookup.find(*index, slice, &may_hold, |key| shard.has_key(key));
+        let (storage, numbered) = (&self.lookup.snapshot.table.storage, Vec::from_iter((0..).zip(slices)));
+        Ok(storage.par_map(&numbered, |(_, slice)| slice.reading_bytes(), find)?.into_iter().flatten().collect())
     }
 
     fn decide<'p>(

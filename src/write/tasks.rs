@@ -6,6 +6,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::Context;
 use crate::error::Result;
+use crate::storage::Storage;
 
 /// Tasks this small spend most of their time waiting for syncs, so more of them run at once.
 const SMALL_TASK_BYTES: usize = 2 << 20;
@@ -16,6 +17,7 @@ const SMALL_TASKS_PER_CORE: usize = 4;
 /// Tasks get threads of their own and use the shared pool inside, so waiting for memory or for a sync idles no core.
 pub fn run_tasks<T: Sync, R: Send>(
     context: &Context,
+    storage: &Storage,
     tasks: &[T],
     memory_bytes: impl Fn(&T) -> usize + Sync,
     run: impl Fn(usize, &T) -> Result<R> + Sync,
@@ -44,6 +46,7 @@ pub fn run_tasks<T: Sync, R: Send>(
     };
     let are_small = tasks.iter().all(|task| memory_bytes(task) <= SMALL_TASK_BYTES);
     let threads = rayon::current_num_threads() * if are_small { SMALL_TASKS_PER_CORE } else { 1 } + 1;
+    let threads = threads.max(storage.wave(tasks, &memory_bytes));
     let mut results = std::thread::scope(|scope| {
         let helpers: Vec<_> = (1..tasks.len().min(threads)).map(|_| scope.spawn(work)).collect();
         let mut results = work();

@@ -188,7 +188,7 @@ impl<'a> Transaction<'a> {
         markers::write(table, self.time(), files)?;
         let opened: BTreeSet<&str> = files.iter().map(|(path, _)| split(path).0).collect();
         let ensure = |_, partition: &&str| partitions::ensure(table, partition, self.time());
-        run_tasks(self.context, &Vec::from_iter(opened), |_| 0, ensure).map(drop)
+        run_tasks(self.context, &table.storage, &Vec::from_iter(opened), |_| 0, ensure).map(drop)
     }
 
     fn drive(

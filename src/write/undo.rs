@@ -17,11 +17,11 @@ use crate::table::Table;
 pub fn undo(context: &Context, table: &Table, instant: &Instant, keeps_plan: bool) -> Result<()> {
     super::metadata::undo(table, &instant.time)?;
     let files = markers::read(table, &instant.time)?;
-    table.storage.delete_durably(&files)?;
+    table.storage.delete_in_any_order(&files)?;
     let partitions: BTreeSet<&str> = files.iter().map(|path| split(path).0).collect();
-    partitions
-        .into_iter()
-        .try_for_each(|partition| super::partitions::remove_if_made_by(context, table, partition, instant))?;
+    table.storage.map(&Vec::from_iter(partitions), |partition| {
+        super::partitions::remove_if_made_by(context, table, partition, instant)
+    })?;
     let states = if keeps_plan { &[State::Inflight][..] } else { &[State::Inflight, State::Requested] };
     table
         .storage

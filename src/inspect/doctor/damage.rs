@@ -3,8 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rayon::prelude::*;
-
 use super::{Finding, Repair, first_of};
 use crate::error::{Kind, Result};
 use crate::format::log::BlockKind;
@@ -65,7 +63,10 @@ pub fn damaged_files(snapshot: &Snapshot) -> Result<Vec<Damage>> {
 /// Also returns the torn blocks that no commit needs.
 fn survey(snapshot: &Snapshot) -> Result<(Vec<Damage>, Vec<String>)> {
     let recorded = recorded_slices(snapshot)?;
-    let in_slices = snapshot.slices()?.par_iter().map(|slice| in_slice(snapshot, slice)).collect::<Result<Vec<_>>>()?;
+    let in_slices = snapshot
+        .table
+        .storage
+        .par_map(&snapshot.slices()?, FileSlice::reading_bytes, |slice| in_slice(snapshot, slice))?;
     let (damaged, torn): (Vec<_>, Vec<_>) = in_slices.into_iter().unzip();
     let mut damaged: BTreeMap<String, Damage> =
         damaged.into_iter().flatten().map(|damage| (damage.file.path.clone(), damage)).collect();

@@ -76,7 +76,13 @@ impl Census<'_> {
             job.advance(1);
             Ok(found)
         };
-        let found = write::run_tasks(self.context, &self.slices, write::rewrite_memory_bytes, read)?;
+        let found = write::run_tasks(
+            self.context,
+            &self.snapshot.table.storage,
+            &self.slices,
+            write::rewrite_memory_bytes,
+            read,
+        )?;
         Ok(found.into_iter().flatten().collect())
     }
 

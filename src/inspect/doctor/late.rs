@@ -101,7 +101,13 @@ fn survey(context: &Context, snapshot: &Arc<Snapshot>) -> Result<[Vec<Removal>; 
         }
         Ok(found)
     };
-    let found = write::run_tasks(context, snapshot.partitions()?, |_| 0, in_partition)?;
+    let found = write::run_tasks(
+        context,
+        &snapshot.table.storage,
+        snapshot.partitions()?,
+        |_| FileSlice::SMALL_BYTES as usize * 4,
+        in_partition,
+    )?;
     Ok([0, 1].map(|which| found.iter().flat_map(|found| found[which].clone()).collect()))
 }
 
@@ -158,7 +164,8 @@ pub fn disagreements(context: &Context, snapshot: &Arc<Snapshot>) -> Result<Vec<
         let keys: BTreeSet<String> = old?.symmetric_difference(&new?).map(|(key, _)| key.clone()).collect();
         Ok(keys.into_iter().map(|key| format!("`{key}` in {}", slice.group)).collect::<Vec<_>>())
     };
-    let keys = write::run_tasks(context, &slices, write::rewrite_memory_bytes, differing)?.concat();
+    let keys =
+        write::run_tasks(context, &snapshot.table.storage, &slices, write::rewrite_memory_bytes, differing)?.concat();
     let cause = format!("late records or deletes in the logs: {}", first_of(keys.iter()));
     let cost = format!("Hudi 0.15 and 1.2 return different rows for {}", count(keys.len(), "key"));
     let finding = Finding::fault("releases disagree", cause, cost);

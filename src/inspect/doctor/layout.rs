@@ -114,7 +114,7 @@ pub fn compaction_lag(context: &Context, snapshot: &Arc<Snapshot>) -> Result<Vec
         let merged = open.merge(&merger, &Arc::new(Schema::empty()), false, |_| Ok(None))?;
         Ok([merged.count(Outcome::Replaced), merged.count(Outcome::Dropped), merged.inserts().len() as u64])
     };
-    let lags = write::run_tasks(context, &slices, write::rewrite_memory_bytes, lag)?;
+    let lags = write::run_tasks(context, &snapshot.table.storage, &slices, write::rewrite_memory_bytes, lag)?;
     let [stale, deleted, unseen] = [0, 1, 2].map(|which| lags.iter().map(|lag| lag[which]).sum::<u64>());
     let cause = format!(
         "{} ({}) in {} await compaction",

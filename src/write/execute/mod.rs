@@ -44,12 +44,11 @@ impl WritePlan {
         };
         let (instant, _) = Transaction::run(context, snapshot, request, self.footprint.clone(), |transaction| {
             let time = transaction.time();
-            let writers = self
-                .tasks
-                .iter()
-                .enumerate()
-                .map(|(index, task)| TaskWriter::new(self, context, &layout, time, index, task));
-            let writers = writers.collect::<Result<Vec<_>>>()?;
+            let numbered = Vec::from_iter(self.tasks.iter().enumerate());
+            let writers = snapshot
+                .table
+                .storage
+                .map(&numbered, |(index, task)| TaskWriter::new(self, context, &layout, time, *index, task))?;
             let mut commit = CommitMetadata { operation_type, ..Default::default() };
             let mut intent = commit.clone();
             commit.extra_metadata.extend(self.checkpoint.clone());
@@ -59,11 +58,13 @@ impl WritePlan {
             let memory = |writer: &TaskWriter| writer.task.memory_bytes(context.memory_bytes);
             let stats = if context.cluster.is_some() {
                 context.job.start_stage("sending rows", writers.len() as u64);
-                let parcels = run_tasks(context, &writers, memory, |_, writer| writer.pack())?;
+                let parcels = run_tasks(context, &snapshot.table.storage, &writers, memory, |_, writer| writer.pack())?;
                 Site { context, snapshot, schema: &self.schema, layout: &layout, time }.run("writing", &parcels)?
             } else {
                 context.job.start_stage("writing", writers.len() as u64);
-                run_tasks(context, &writers, memory, |_, writer| writer.write().inspect(|_| context.job.advance(1)))?
+                run_tasks(context, &snapshot.table.storage, &writers, memory, |_, writer| {
+                    writer.write().inspect(|_| context.job.advance(1))
+                })?
             };
             stats.into_iter().for_each(|stat| commit.add(stat));
             if self.operation.replaces() {

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, StringViewArray, StructArray};
 use arrow::datatypes::DataType;
-use rayon::prelude::*;
 
 use super::stats::Measurer;
 use crate::error::{Result, err};
@@ -115,11 +114,14 @@ impl<'a> Indexer<'a> {
         let (measurer, measures) =
             (Measurer::new(schema, &definition)?, self.has(COLUMN_STATS) || self.has(PARTITION_STATS));
         let mut partitions: HashMap<String, ColumnStats> = HashMap::new();
-        let measured = files
-            .par_iter()
-            .filter(|file| measures && file.parsed.kind != FileKind::Cdc)
-            .map(|file| Ok((file, measurer.measure(snapshot, file)?)));
-        for (file, columns) in measured.collect::<Result<Vec<_>>>()? {
+        let wanted: Vec<&DataFile> =
+            files.iter().filter(|file| measures && file.parsed.kind != FileKind::Cdc).collect();
+        let measured = snapshot.table.storage.par_map(
+            &wanted,
+            |file| file.size as usize,
+            |file| measurer.measure(snapshot, file),
+        )?;
+        for (file, columns) in wanted.into_iter().zip(measured) {
             let partition = split(&file.path).0;
             for stats in columns {
                 if self.has(PARTITION_STATS) && definition.source_fields.contains(&stats.column) {
@@ -232,7 +234,7 @@ impl<'a> Indexer<'a> {
         let memory = |(_, before, after): &(GroupId, Option<FileSlice>, Option<FileSlice>)| {
             before.iter().chain(after).map(|slice| slice.size() as usize * 4).sum()
         };
-        let results = run_tasks(context, groups, memory, index_group)?;
+        let results = run_tasks(context, &new.table.storage, groups, memory, index_group)?;
         let rows = results.iter().map(|(_, rows)| rows).sum();
         results.into_iter().for_each(|(updates, _)| self.updates.absorb(updates));
         Ok(rows)
