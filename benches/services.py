@@ -95,12 +95,13 @@ def distant(work: Path) -> list[list[str]]:
     }
     wide, rows = f"s3://lake/{name}/wide", work / "wide.csv"
     rows.write_text("id,p\n" + "".join(f"{number},{number % PARTITIONS}\n" for number in range(10 * PARTITIONS)))
-    for step, words in {
+    commands: dict[str, list[object]] = {
         "A load": ["write", wide, rows, "--type", "mor", "--key", "id", "--partition-by", "p"],
         "An upsert": ["write", wide, rows],
         "A sum": ["sql", wide, "-c", "SELECT sum(id) FROM t"],
         "A compaction": ["compact", wide, "--yes"],
-    }.items():
+    }
+    for step, words in commands.items():
         steps[f"{step} of {PARTITIONS} small partitions"] = lakedeck(*words)
     return [[f"{step}, on S3", seconds(run.seconds), "", mebibytes(run.peak_bytes)] for step, run in steps.items()]
 

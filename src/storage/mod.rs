@@ -7,6 +7,7 @@ mod cloud;
 mod hdfs;
 mod local;
 mod object;
+mod overlap;
 mod remote;
 mod repeated;
 
@@ -16,7 +17,6 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use rayon::prelude::*;
 
 pub use local::LocalStore;
 pub use object::cause;
@@ -24,9 +24,6 @@ pub use remote::wait;
 
 use crate::error::{Result, Within, err};
 use crate::process::Process;
-
-/// What reads that overlap only to hide latency may hold in memory.
-const WAVE_BYTES: usize = 256 << 20;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Entry {
@@ -183,49 +180,6 @@ impl Storage {
 
     pub fn can_swap(&self) -> bool {
         self.store.swapping().is_some()
-    }
-
-    /// Runs parallel iterators whose items mostly wait for this store, with enough threads to hide its latency.
-    pub fn overlapping<T: Send>(&self, calls: impl FnOnce() -> T + Send) -> T {
-        if self.is_distant() { remote::with_many_threads(calls) } else { calls() }
-    }
-
-    /// One call for each item: side by side on a distant store, and in turn on this thread otherwise.
-    pub fn map<I: Sync, T: Send>(&self, items: &[I], call: impl Fn(&I) -> Result<T> + Sync + Send) -> Result<Vec<T>> {
-        if !self.is_distant() || items.len() < 2 || remote::is_one_of_many() {
-            return items.iter().map(call).collect();
-        }
-        // From a thread of no pool, since one that waits for another pool takes on other work meanwhile.
-        let calls = || self.overlapping(|| items.par_iter().map(call).collect());
-        std::thread::scope(|scope| scope.spawn(calls).join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-    }
-
-    /// How many of these items to read at once, given the memory that each takes. One, unless the store is distant.
-    pub fn wave<I>(&self, items: &[I], memory_bytes: impl Fn(&I) -> usize) -> usize {
-        let mut total = 0;
-        let fits = |item: &&I| {
-            total += memory_bytes(item);
-            total <= WAVE_BYTES
-        };
-        items.iter().take(if self.is_distant() { remote::REQUESTS_AT_ONCE } else { 0 }).take_while(fits).count().max(1)
-    }
-
-    /// One call for each item, where calls both read and compute: one for each core, or a wave at a time.
-    pub fn par_map<I: Sync, T: Send>(
-        &self,
-        items: &[I],
-        memory_bytes: impl Fn(&I) -> usize,
-        call: impl Fn(&I) -> Result<T> + Sync + Send,
-    ) -> Result<Vec<T>> {
-        if !self.is_distant() {
-            return items.par_iter().map(call).collect();
-        }
-        let mut found = Vec::new();
-        while let rest @ [_, ..] = &items[found.len()..] {
-            let wave = self.wave(rest, &memory_bytes).max(2).min(rest.len());
-            found.extend(self.map(&rest[..wave], &call)?);
-        }
-        Ok(found)
     }
 
     /// The full path or URL of a file, as people and other engines know it.

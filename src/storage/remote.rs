@@ -1,4 +1,4 @@
-//! What the stores on other machines share: their URLs, their clients, and the threads that wait for them.
+//! What the stores on other machines share: their URLs, their clients, and the threads that run those.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock, mpsc};
@@ -10,14 +10,9 @@ use super::hdfs::HdfsStore;
 use super::{Store, cloud};
 use crate::error::{Result, Within, err};
 
-/// How many requests are under way at once where nothing but latency limits them.
-pub(super) const REQUESTS_AT_ONCE: usize = 64;
-
 /// Apart from the query engine's, whose threads may be the ones that wait.
 static RUNTIME: LazyLock<std::io::Result<Runtime>> =
     LazyLock::new(|| tokio::runtime::Builder::new_multi_thread().enable_all().thread_name("network").build());
-static WAITERS: LazyLock<Option<rayon::ThreadPool>> =
-    LazyLock::new(|| rayon::ThreadPoolBuilder::new().num_threads(REQUESTS_AT_ONCE).build().ok());
 /// By origin, so that connections and credentials are shared.
 static STORES: Mutex<BTreeMap<String, Arc<dyn Store>>> = Mutex::new(BTreeMap::new());
 
@@ -30,17 +25,6 @@ pub fn wait<T: Send + 'static>(call: impl Future<Output = Result<T>> + Send + 's
     let (sender, answer) = mpsc::sync_channel(1);
     runtime()?.spawn(async move { sender.send(call.await) });
     answer.recv().map_err(|_| err!(Io, "the client crashed on the server's answer"))?
-}
-
-pub(super) fn with_many_threads<T: Send>(calls: impl FnOnce() -> T + Send) -> T {
-    match &*WAITERS {
-        Some(pool) => pool.install(calls),
-        None => calls(),
-    }
-}
-
-pub(super) fn is_one_of_many() -> bool {
-    WAITERS.as_ref().is_some_and(|pool| pool.current_thread_index().is_some())
 }
 
 /// The store of a URL, and the path in it. As in Hadoop, the path is taken as it is written, `%` included.

@@ -7,6 +7,7 @@ mod events;
 mod feed;
 mod folder;
 mod kafka;
+mod order;
 mod payload;
 mod plain;
 mod values;

@@ -1,25 +1,24 @@
-//! HDFS. A file shows while it is being written, so each is made under another name and then renamed.
+//! HDFS.
+
+mod draft;
 
 use std::io::Write;
 use std::ops::Range;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use futures::future::{Either, ok, select};
+use futures::future::{Either, ok};
 use futures::{StreamExt, TryStreamExt};
 use hdfs_native::client::FileStatus;
-use hdfs_native::file::{FileReader, FileWriter};
+use hdfs_native::file::FileReader;
 use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
 
+use self::draft::Draft;
 use super::remote::{runtime, wait};
 use super::{Entry, Put, Store, Upload, join, split};
 use crate::error::{Result, err, optional};
-use crate::process::THIS_PROCESS;
 
-const BUFFER_BYTES: usize = 4 << 20;
-const DRAFT_PREFIX: &str = ".lakedeck.";
 const OPEN_FILE_PATIENCE: Duration = Duration::from_secs(30);
 /// With the client's own, a silent NameNode is tried for half an hour.
 const DEFAULTS: [(&str, &str); 2] = [("dfs.client.failover.max.attempts", "4"), ("ipc.client.rpc-timeout.ms", "30000")];
@@ -58,25 +57,6 @@ async fn open_whole(client: &Client, path: &str) -> hdfs_native::Result<Option<F
 /// Sleeps longer as a wait goes on.
 async fn pause(began: Instant) {
     tokio::time::sleep((began.elapsed() / 4).clamp(Duration::from_millis(1), Duration::from_millis(250))).await
-}
-
-/// Closes a file as soon as its last block has been reported, where the client alone would sleep for half a second.
-async fn close(client: &Client, mut writer: FileWriter, path: &str, size: usize) -> hdfs_native::Result<()> {
-    let is_reported = async {
-        let began = Instant::now();
-        loop {
-            pause(began).await;
-            if client.read(path).await.is_ok_and(|file| size > 0 && file.file_length() == size) {
-                break;
-            }
-        }
-    };
-    if let Either::Left((closed, _)) = select(pin!(writer.close()), pin!(is_reported)).await {
-        return closed;
-    }
-    // This fails if the first call got through after all. Either way the file is whole.
-    let _ = writer.close().await;
-    Ok(())
 }
 
 impl HdfsStore {
@@ -120,21 +100,6 @@ impl HdfsStore {
                 .hint("try again later; if that writer has stopped, run `hdfs debug recoverLease -path` on the file")
         })
     }
-
-    fn start(&self, path: &str, mode: Put) -> Draft {
-        let folder = self.drafts.as_deref().unwrap_or(split(path).0);
-        let draft = format!("{folder}/{DRAFT_PREFIX}{}.{}.tmp", THIS_PROCESS.id(), uuid::Uuid::new_v4().simple());
-        Draft {
-            store: self.clone(),
-            path: path.into(),
-            draft,
-            mode,
-            buffer: Vec::new(),
-            size: 0,
-            writer: None,
-            is_begun: false,
-        }
-    }
 }
 
 impl Store for HdfsStore {
@@ -177,13 +142,13 @@ impl Store for HdfsStore {
                 client.create(&path, WriteOptions::default()).await?.close().await
             });
         }
-        let mut draft = self.start(path, mode);
+        let mut draft = Draft::start(self, path, mode);
         draft.write_all(&content)?;
         Box::new(draft).finish()
     }
 
     fn upload(&self, path: &str) -> Result<Box<dyn Upload>> {
-        Ok(Box::new(self.start(path, Put::Create)))
+        Ok(Box::new(Draft::start(self, path, Put::Create)))
     }
 
     fn touch(&self, path: &str) -> Result<()> {
@@ -219,7 +184,7 @@ impl Store for HdfsStore {
     fn drafts(&self) -> Result<Vec<(Entry, String)>> {
         let Some(folder) = &self.drafts else { return Ok(Vec::new()) };
         let draft = |entry: Entry| {
-            let maker = entry.name.strip_prefix(DRAFT_PREFIX)?.split('.').next()?.to_string();
+            let maker = draft::maker(&entry.name)?.to_string();
             Some((Entry { name: join(folder, &entry.name), ..entry }, maker))
         };
         Ok(self.list(folder, true)?.into_iter().filter_map(draft).collect())
@@ -235,83 +200,5 @@ impl Store for HdfsStore {
 
     fn origin(&self) -> &str {
         &self.origin
-    }
-}
-
-struct Draft {
-    store: HdfsStore,
-    path: String,
-    draft: String,
-    mode: Put,
-    buffer: Vec<u8>,
-    size: usize,
-    writer: Option<FileWriter>,
-    /// The draft may exist on the server.
-    is_begun: bool,
-}
-
-impl Draft {
-    fn send(&mut self) -> Result<FileWriter> {
-        let (writer, content) = (self.writer.take(), Bytes::from(std::mem::take(&mut self.buffer)));
-        if std::mem::replace(&mut self.is_begun, true) && writer.is_none() {
-            return Err(err!(Io, "a part of the file was not stored"));
-        }
-        self.store.call(&self.draft, |client, path| async move {
-            let mut writer = match writer {
-                Some(writer) => writer,
-                None => client.create(&path, WriteOptions::default()).await?,
-            };
-            writer.write_bytes(content).await.map(|_| writer)
-        })
-    }
-}
-
-impl Write for Draft {
-    fn write(&mut self, content: &[u8]) -> std::io::Result<usize> {
-        let taken = &content[..content.len().min(BUFFER_BYTES - self.buffer.len())];
-        self.buffer.extend_from_slice(taken);
-        self.size += taken.len();
-        if self.buffer.len() == BUFFER_BYTES {
-            self.writer = Some(self.send()?);
-        }
-        Ok(taken.len())
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
-    }
-}
-
-impl Upload for Draft {
-    fn finish(mut self: Box<Self>) -> Result<()> {
-        let (mut writer, path, mode, size) = (self.send()?, self.path.clone(), self.mode, self.size);
-        self.store.call(&self.draft, |client, draft| async move {
-            match if mode == Put::Transient { Ok(()) } else { writer.hsync().await } {
-                // An erasure-coded file cannot be synced, by any client.
-                Err(HdfsError::OperationFailed(why)) if why.contains("erasure-coded") => {}
-                synced => synced?,
-            }
-            close(&client, writer, &draft, size).await?;
-            match client.rename(&draft, &path, mode == Put::Replace).await {
-                Err(HdfsError::FileNotFound(_)) => client.mkdirs(split(&path).0, 0o777, true).await?,
-                renamed => return renamed,
-            }
-            client.rename(&draft, &path, mode == Put::Replace).await
-        })?;
-        self.is_begun = false;
-        Ok(())
-    }
-}
-
-impl Drop for Draft {
-    fn drop(&mut self) {
-        // The writer's own `Drop` needs the network threads.
-        let (writer, is_begun) = (self.writer.take(), self.is_begun);
-        if is_begun {
-            let _ = self.store.call(&self.draft, |client, draft| async move {
-                drop(writer);
-                client.delete(&draft, false).await
-            });
-        }
     }
 }
