@@ -113,7 +113,7 @@ pub enum Command {
     /// Write files to a table, creating it if need be
     Write(WriteArgs),
     /// Keep writing what arrives in a Kafka topic or a folder, each record exactly once
-    Ingest(IngestArgs),
+    Ingest(Box<IngestArgs>),
     /// Print a table's rows as they are committed
     Tail(TailArgs),
     /// Create or update a table's entry in Hive's catalog
@@ -333,6 +333,9 @@ pub struct IngestArgs {
     /// Go on from here, once: earliest, latest, or TOPIC,PARTITION:OFFSET,...
     #[arg(long, value_name = "POSITION")]
     pub checkpoint: Option<String>,
+    /// In a folder that is watched for the first time, what to do with files that another folder seems to have had
+    #[arg(long, value_name = "CHOICE", requires = "watch", value_parser = ["skip", "ingest"])]
+    pub lookalikes: Option<String>,
     /// The tables to take from a change feed that has several; * stands for any text
     #[arg(long, value_name = "DATABASE.TABLE")]
     pub source_table: Option<String>,

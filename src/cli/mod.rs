@@ -92,7 +92,7 @@ fn run(Cli { path, theme, global, command }: Cli) -> Result<ExitCode> {
         Command::Shell { path } => shell::run(&session(path.as_deref(), context)?, &console),
         Command::Sql(args) => query::run(&session(args.path.as_deref(), context)?, &args, &console),
         Command::Write(args) => change::write(context, args, &console),
-        Command::Ingest(args) => platform::ingest(context, args, &console),
+        Command::Ingest(args) => platform::ingest(context, *args, &console),
         Command::Tail(args) => tail::run(&context, args, &console),
         Command::Sync(args) => platform::sync(context, args, &console),
         Command::Info { table } => browse::info(&context, &table, &console),

@@ -47,6 +47,7 @@ pub fn ingest(mut context: Context, args: IngestArgs, console: &Console) -> Resu
             &storage,
             payload.is_feed(),
             args.dead_letter.as_deref().and_then(|file| file.to_str()),
+            args.lookalikes.map(|choice| choice == "skip"),
         )?),
     };
     let ingestion = Ingestion {

@@ -35,6 +35,10 @@ impl PositionFile {
     fn at(location: &str) -> Result<Self> {
         let file = Storage::open(location)?;
         let (folder, name) = file.parent().ok_or_else(|| err!(Usage, "--position needs a file's name"))?;
+        // A mistyped folder would start the stream anew.
+        if folder.is_local() && !folder.exists("")? {
+            return Err(err!(NotFound, "{} is not a folder", folder.location()).hint("create it, or check --position"));
+        }
         Ok(Self { folder, name: name.into() })
     }
 

@@ -60,9 +60,9 @@ impl Storage {
         if !self.is_distant() {
             return items.par_iter().map(call).collect();
         }
-        let mut found = Vec::new();
+        let (mut found, cores) = (Vec::new(), std::thread::available_parallelism().map_or(1, usize::from));
         while let rest @ [_, ..] = &items[found.len()..] {
-            let wave = self.wave(rest, &memory_bytes).max(2).min(rest.len());
+            let wave = self.wave(rest, &memory_bytes).max(cores).min(rest.len());
             found.extend(self.map(&rest[..wave], &call)?);
         }
         Ok(found)

@@ -190,15 +190,13 @@ fn two_folders_feed_one_table() {
         s.file(&format!("{folder}/{n}.csv"), format!("n\n{n}")).line(&format!("ingest t --watch {folder} --once")).ok();
     }
     assert_eq!(s.rows("t", "SELECT n FROM t"), ["0", "1", "2", "3"]);
-    std::fs::rename(s.path("b"), s.path("moved")).unwrap();
-    let told = s
-        .file("moved/4.csv", "n\n4")
-        .line("ingest t --watch moved --once")
-        .fails(1, &["3.csv", "another folder"])
-        .stderr;
-    let flag = told.split_once("here, add ").unwrap().1.split_once(';').unwrap().0;
-    s.line(&format!("ingest t --watch moved --once {flag}")).ok();
-    assert_eq!(s.rows("t", "SELECT n FROM t"), ["0", "1", "2", "3", "4"]);
+    std::fs::rename(s.path("a"), s.path("moved")).unwrap();
+    s.file("moved/4.csv", "n\n4").line("ingest t --watch moved --once").fails(1, &["0.csv", "--lookalikes"]);
+    s.line("ingest t --watch moved --once --lookalikes skip").ok();
+    std::fs::create_dir(s.path("twin")).unwrap();
+    std::fs::hard_link(s.path("b/1.csv"), s.path("twin/1.csv")).unwrap();
+    (0..2).for_each(|_| drop(s.line("ingest t --watch twin --once --lookalikes ingest").ok()));
+    assert_eq!(s.rows("t", "SELECT n FROM t"), ["0", "1", "1", "2", "3", "4"]);
 }
 
 /// A table's columns and settings if it exists, the flags, each run's messages, and the rows or the error's words.

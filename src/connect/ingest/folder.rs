@@ -16,7 +16,7 @@ use crate::connect::{InputFile, json};
 use crate::error::{Result, Within, err};
 use crate::job::Job;
 use crate::storage::{Entry, Storage, url_parts};
-use crate::write::checkpoint::{self, Checkpoint, POSITION_KEYS, RESET_KEYS};
+use crate::write::checkpoint::{self, Checkpoint, POSITION_KEYS};
 
 const FILES_KEY: &str = "lakedeck.checkpoint.files";
 /// Whose files those are. When another folder takes over, they are kept under `FILES_KEY` with this added.
@@ -29,6 +29,8 @@ const FILES_MAX: usize = 500;
 pub struct Folder {
     storage: Storage,
     is_feed: bool,
+    /// Whether this is a folder that was moved, if the user has said.
+    skips_lookalikes: Option<bool>,
     /// Since when each waiting file has been as it is.
     waiting: HashMap<u64, Instant>,
     /// The files that waited at the first call.
@@ -39,8 +41,19 @@ fn fingerprint(file: &Entry) -> u64 {
     twox_hash::XxHash64::oneshot(0, format!("{}/{}/{}", file.name, file.size, file.modified_ms).as_bytes())
 }
 
+fn fingerprints(list: &str) -> BTreeSet<u64> {
+    let bytes = list.split_once(':').and_then(|(_, list)| BASE64_STANDARD.decode(list).ok()).unwrap_or_default();
+    bytes.as_chunks().0.iter().copied().map(u64::from_be_bytes).collect()
+}
+
 impl Folder {
-    pub fn watch(storage: Storage, table: &Storage, is_feed: bool, dead_letters: Option<&str>) -> Result<Self> {
+    pub fn watch(
+        storage: Storage,
+        table: &Storage,
+        is_feed: bool,
+        dead_letters: Option<&str>,
+        skips_lookalikes: Option<bool>,
+    ) -> Result<Self> {
         let (folder, table) = (storage.location(), table.location());
         if !storage.can_swap() && !storage.stat("")?.is_some_and(|entry| entry.is_dir) {
             return Err(err!(NotFound, "{folder} is not a folder").hint("create it, or check the path"));
@@ -57,7 +70,7 @@ impl Folder {
         {
             return Err(err!(Invalid, "the dead-letter file lies in the watched folder").hint("keep them apart"));
         }
-        Ok(Self { storage, is_feed, waiting: HashMap::new(), goal: None })
+        Ok(Self { storage, is_feed, skips_lookalikes, waiting: HashMap::new(), goal: None })
     }
 
     fn id(&self) -> String {
@@ -71,36 +84,32 @@ impl Folder {
     fn done(&self, after: &Checkpoint, files: &[Entry]) -> Result<BTreeSet<u64>> {
         let position = checkpoint::value(after, POSITION_KEYS).unwrap_or("earliest");
         // The list names the position that it goes with, since a commit by Streamer leaves an older list behind.
-        let listed = |key: &str| {
-            let (at, list) = after.get(key)?.split_once(':')?;
-            let bytes = BASE64_STANDARD.decode(list).ok()?;
-            Some((at, bytes.as_chunks().0.iter().copied().map(u64::from_be_bytes).collect::<BTreeSet<_>>()))
-        };
-        let is_last = after.get(FOLDER_KEY).is_none_or(|last| *last == self.id());
-        match (listed(FILES_KEY).filter(|(at, _)| *at == position), listed(&format!("{FILES_KEY}.{}", self.id()))) {
-            (Some((_, own)), _) if is_last => return Ok(own),
-            (Some(_), Some((_, own))) => return Ok(own),
-            (Some((_, others)), None) if checkpoint::value(after, RESET_KEYS) != Some(position) => {
-                let Some(alike) = files.iter().rfind(|file| others.contains(&fingerprint(file))) else {
-                    return Ok(BTreeSet::new());
-                };
-                return Err(err!(
-                    Blocked,
-                    "{} has the name, size and time of a file that was ingested from another folder",
-                    self.storage.locate(&alike.name)
-                )
-                .hint(format!(
-                    "if that folder was moved here, add --checkpoint {}; if not, add --checkpoint earliest",
-                    alike.modified_ms
-                )));
-            }
-            _ => {}
+        if after.get(FILES_KEY).and_then(|text| text.split_once(':')).is_some_and(|(at, _)| at == position) {
+            let is_last = after.get(FOLDER_KEY).is_none_or(|last| *last == self.id());
+            let own = after.get(&if is_last { FILES_KEY.into() } else { format!("{FILES_KEY}.{}", self.id()) });
+            return own.map_or_else(|| self.done_elsewhere(after, files), |list| Ok(fingerprints(list)));
         }
         let through_ms: i64 = if position == "earliest" { Ok(i64::MIN) } else { position.parse() }.map_err(|_| {
             err!(Invalid, "the checkpoint {position} is not a position in a folder")
                 .hint("to start over, add --checkpoint earliest, or give a modification time in milliseconds")
         })?;
         Ok(files.iter().filter(|file| file.modified_ms <= through_ms).map(fingerprint).collect())
+    }
+
+    /// A folder that is new to the table may be a known one that was moved, or only have files that look alike.
+    fn done_elsewhere(&self, after: &Checkpoint, files: &[Entry]) -> Result<BTreeSet<u64>> {
+        let lists = after.iter().filter(|(key, _)| key.starts_with(FILES_KEY));
+        let done: BTreeSet<u64> = lists.flat_map(|(_, list)| fingerprints(list)).collect();
+        match (self.skips_lookalikes, files.iter().find(|file| done.contains(&fingerprint(file)))) {
+            (Some(true), _) => Ok(done),
+            (None, Some(alike)) => Err(err!(
+                Blocked,
+                "{} has the name, size and time of a file that was ingested from another folder",
+                self.storage.locate(&alike.name)
+            )
+            .hint("add --lookalikes skip if that folder was moved here, or else --lookalikes ingest")),
+            _ => Ok(BTreeSet::new()),
+        }
     }
 
     /// JSON Lines become messages, so that one bad line spoils no other.

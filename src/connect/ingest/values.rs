@@ -64,7 +64,7 @@ pub fn respell(
                 .hint("ingest into a new table, in which the column is a string"));
         }
         Some((spelling, _)) => spelling,
-        None if is_stored(DataType::is_binary) => Spelling::Base64,
+        None if payload == Payload::Maxwell && is_stored(DataType::is_binary) => Spelling::Base64,
         None if has_more_digits_than_a_double(json) && stored.is_none() => return as_text(),
         None if has_more_digits_than_a_double(json) && is_stored(DataType::is_floating) => {
             return Err(err!(Invalid, "{json} has more digits than the table's column keeps")
@@ -81,10 +81,11 @@ pub fn respell(
     Ok(spelling.respell(json))
 }
 
-/// A time has no unit without one, and a decimal in base64 no scale.
+/// Without one a time has no unit, a decimal in base64 no scale, and bytes no known encoding.
 fn needs_a_schema(json: &str, stored: Option<&DataType>) -> bool {
     match stored {
         Some(DataType::Timestamp(..)) => true,
+        Some(DataType::Binary) => hex::decode(json.trim_matches('"')).is_err(),
         Some(DataType::Decimal128(..)) => json.starts_with("\"+") || json.trim_matches('"').parse::<f64>().is_err(),
         _ => false,
     }

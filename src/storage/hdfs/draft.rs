@@ -36,9 +36,11 @@ async fn close(client: &Client, mut writer: FileWriter, path: &str, size: usize)
     if let Either::Left((closed, _)) = select(pin!(writer.close()), pin!(is_reported)).await {
         return closed;
     }
-    // This fails if the first call got through after all. Either way the file is whole.
-    let _ = writer.close().await;
-    Ok(())
+    match writer.close().await {
+        // The first call got through after all.
+        Err(error) if error.to_string().contains("not open for writing") => Ok(()),
+        closed => closed,
+    }
 }
 
 pub struct Draft {
