@@ -16,6 +16,7 @@ pub fn recover(context: &Context, table: Arc<Table>) -> Result<Arc<Table>> {
     table
         .storage
         .remove_dead_drafts(|began_ms| is_idle && context.world.now_ms() - began_ms > write::HEARTBEAT_EXPIRY_MS)?;
+    context.remove_dead_turns(&table)?;
     if claims.iter().all(|claim| claim.is_alive) {
         return Ok(table);
     }

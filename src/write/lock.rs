@@ -10,12 +10,14 @@ use super::owner::{Heartbeat, LiveOwner, Owner};
 use crate::error::{Kind, Result, err, optional};
 use crate::format::config::LAKEDECK_FOLDER;
 use crate::format::options::{LOCK_EXPIRE_MINUTES, LOCK_PATH, LOCK_PROVIDER, LOCK_WAIT_MS};
-use crate::storage::{Put, Storage};
+use crate::storage::{Put, Storage, join};
 use crate::table::Table;
 
 const DEFAULT_PATH: &str = ".hoodie/lock";
 const FILE_LOCK_PROVIDER: &str = "org.apache.hudi.client.transaction.lock.FileSystemBasedLockProvider";
 const LEASE_PROVIDER: &str = "org.apache.hudi.client.transaction.lock.StorageBasedLockProvider";
+/// Of the lock that is held while a stale one is deleted.
+const TURN_SUFFIX: &str = ".break";
 const DEFAULT_WAIT_MS: u64 = 120_000;
 
 /// Held until dropped.
@@ -76,6 +78,19 @@ impl Context {
     /// Holds the lock until `stop_holding_lock`.
     pub fn hold_lock(&self, table: &Table) -> Result<()> {
         *self.pinned_lock.lock() = Some(self.lock(table)?);
+        Ok(())
+    }
+
+    /// Clears up after processes that were killed just as they had deleted a stale lock.
+    pub fn remove_dead_turns(&self, table: &Table) -> Result<()> {
+        let (storage, waiting) = (&table.storage, Waiting { context: self, table, deadline: Instant::now() });
+        for turn in storage.list_names(LAKEDECK_FOLDER)?.iter().filter(|entry| entry.name.ends_with(TURN_SUFFIX)) {
+            let path = join(LAKEDECK_FOLDER, &turn.name);
+            if waiting.examine(storage, &path)?.is_some_and(|(_, is_stale)| is_stale) {
+                // With the table's lock in hand there is no stale one left to take turns at.
+                self.lock(table).and_then(|_lock| storage.delete(&path))?;
+            }
+        }
         Ok(())
     }
 
@@ -179,7 +194,7 @@ impl Waiting<'_> {
             } else if stale {
                 // Of all who find a lock stale, only one may delete it, or the second would delete the first one's.
                 let name = held_by.as_ref().map_or("foreign".into(), Owner::id);
-                let _turn = self.acquire(&self.table.storage, &format!("{LAKEDECK_FOLDER}/{name}.break"))?;
+                let _turn = self.acquire(&self.table.storage, &format!("{LAKEDECK_FOLDER}/{name}{TURN_SUFFIX}"))?;
                 if self.examine(storage, path)? == Some((held_by, true)) {
                     storage.delete(path)?;
                 }

@@ -148,6 +148,18 @@ fn a_few_kills_lose_no_acknowledged_commit() {
 }
 
 #[test]
+fn a_kill_while_a_stale_lock_is_broken_leaves_nothing() {
+    let scratch = table("cow");
+    input(&scratch, "in.csv", 0..3, 1);
+    let (storage, turn) = (scratch.storage("t"), ".hoodie/.aux/lakedeck/gone.break");
+    let mut owner = serde_json::to_value(&*lakedeck::process::THIS_PROCESS).unwrap();
+    (owner["pid"], owner["serial"]) = (i32::MAX.into(), 0.into());
+    storage.put(turn, owner.to_string(), lakedeck::storage::Put::Create).unwrap();
+    scratch.line("write t in.csv").ok();
+    assert_is_tidy(&scratch);
+}
+
+#[test]
 #[ignore = "slow"]
 fn two_hundred_kills_lose_no_acknowledged_commit() {
     kill_at_random(200);
