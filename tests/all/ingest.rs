@@ -309,3 +309,13 @@ fn a_feeds_values_are_kept_or_refused() {
     ingest(&s, "--key id --payload maxwell").ok();
     assert_eq!(s.rows("t", "SELECT v, w * 2 FROM t"), ["99999999999999.99,0.6000000000000001"]);
 }
+
+#[test]
+fn a_deeply_nested_value_is_a_bad_record() {
+    let (s, nested) = (watched(), "[".repeat(30_000) + &"]".repeat(30_000));
+    s.file(
+        "in/a.jsonl",
+        format!(r#"{{"type":"INSERT","mysqlType":{{"v":"date"}},"data":[{{"id":"1","v":{nested}}}]}}"#),
+    );
+    ingest(&s, "--key id --payload canal").fails(1, &["line 1", "recursion limit"]);
+}

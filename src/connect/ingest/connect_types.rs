@@ -145,13 +145,18 @@ pub fn of_mysql(spelled: &str) -> Declared {
 impl Spelling {
     /// The value as JSON that reads as what it means; `None` if it does already.
     pub fn respell(self, json: &str) -> Option<String> {
+        if self == Self::Plain || !json.starts_with('[') {
+            return self.respell_one(json);
+        }
+        // One level only, as nothing has limited the message's depth yet.
+        let items: Vec<&RawValue> = serde_json::from_str(json).ok()?;
+        let respelled = items.iter().map(|item| self.respell_one(item.get()).unwrap_or_else(|| item.get().into()));
+        Some(format!("[{}]", respelled.collect::<Vec<_>>().join(",")))
+    }
+
+    fn respell_one(self, json: &str) -> Option<String> {
         let text = match self {
             Self::Plain => return None,
-            _ if json.starts_with('[') => {
-                let items: Vec<&RawValue> = serde_json::from_str(json).ok()?;
-                let respelled = items.iter().map(|item| self.respell(item.get()).unwrap_or_else(|| item.get().into()));
-                return Some(format!("[{}]", respelled.collect::<Vec<_>>().join(",")));
-            }
             Self::Base64 => hex::encode(BASE64_STANDARD.decode(serde_json::from_str::<String>(json).ok()?).ok()?),
             Self::Latin1 => {
                 let text: String = serde_json::from_str(json).ok()?;

@@ -65,8 +65,8 @@ pub fn respell(
         }
         Some((spelling, _)) => spelling,
         None if payload == Payload::Maxwell && is_stored(DataType::is_binary) => Spelling::Base64,
-        None if has_more_digits_than_a_double(json) && stored.is_none() => return as_text(),
-        None if has_more_digits_than_a_double(json) && is_stored(DataType::is_floating) => {
+        None if stored.is_none() && has_more_digits_than_a_double(json) => return as_text(),
+        None if is_stored(DataType::is_floating) && has_more_digits_than_a_double(json) => {
             return Err(err!(Invalid, "{json} has more digits than the table's column keeps")
                 .hint("create the table beforehand, with a decimal column"));
         }
